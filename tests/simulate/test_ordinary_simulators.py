@@ -13,6 +13,7 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 
 import ohrl
 from ohrl.blame import UserCodeError
+from ohrl.evaluation.simulated import simulate
 from ohrl.simulate import simulator as simulator_module
 
 LAKE = {"gamma": 0.9, "state": {"s": "category"}, "env": "FrozenLake-v1"}
@@ -282,3 +283,9 @@ def test_evaluation_spends_at_most_twice_what_learning_did_unless_asked(limit, e
     assert (len(steps), simulated.steps, simulated.episodes) == (90, 60, episodes)
     assert simulated.value == pytest.approx(2 * (1 - 0.5**limit))
     assert ohrl.run(problem, 30, episodes=9).trial.steps == 9 * limit
+
+
+def test_an_episode_that_half_a_spare_step_starts_is_left_out():
+    problem = ring(lambda: gym.wrappers.TimeLimit(changed()(), 7))
+    policy = ohrl.fit(ohrl.collect(problem, 30))
+    assert simulate(policy, problem, 9, 0, most_steps=14.5).episodes == 2

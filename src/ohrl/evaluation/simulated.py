@@ -172,7 +172,7 @@ def _episodes(
                 policy.reset()
             at_once = max(1, int(min(copies, left / cap)))
             starts = zip(simulators[:at_once], seeds[len(done) :], strict=False)
-            limit = int(min(cap, left))
+            limit = ceil(min(cap, left))
             batch = _run([_Episode(sim, sim.reset(seed)) for sim, seed in starts], act, limit)
             steps += sum(episode.steps for episode in batch)
             if not (done and batch[0].cut and batch[0].steps == limit < cap):
