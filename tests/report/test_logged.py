@@ -1,8 +1,10 @@
+import numpy as np
 import polars as pl
 
 import ohrl
 from ohrl.learners.tabular import tabular_lspi
 from ohrl.logs.counts import Counts
+from ohrl.report.differences import _middle_halves
 
 PROBLEM = ohrl.Problem(gamma=0.9, state={"<i>": "category"}, name="<u>")
 TABLE = pl.DataFrame(
@@ -38,3 +40,8 @@ def test_a_failure_to_estimate_keeps_the_policy(tmp_path, caplog):
     assert "Cannot tell" in page
     assert "too few rows" in page
     assert "too few rows" in caplog.text
+
+
+def test_the_middle_half_of_a_number_is_that_of_its_known_values():
+    values = np.array([np.nan, 5, 4, 3, 2, 1, np.nan, np.nan, np.nan])
+    assert _middle_halves(values, np.array([0] * 8 + [1])) == ["2 to 4", "unknown"]

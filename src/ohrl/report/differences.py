@@ -5,7 +5,7 @@ from collections.abc import Container
 import numpy as np
 import polars as pl
 
-from ohrl.arrays import Ints, group, sum_by
+from ohrl.arrays import Floats, Ints, group, sum_by
 from ohrl.evaluation.candidates import chances_in
 from ohrl.logs.log import Log, side_by_side
 from ohrl.pages.blocks import Block, Section
@@ -44,12 +44,18 @@ def _by_actions(log: Log, action: Ints, changed: Ints, read: Container[str]) -> 
     ]
     for j, variable in enumerate(log.problem.space):
         if variable.type == "number" and variable.name in read:
-            values = log.states[source, j]
-            values = values[np.lexsort((values, pair))]
-            ends = [values[np.cumsum(rows) - rows + (rows - 1) * k // 4] for k in (1, 3)]
-            spans = [f"{number(low)} to {number(high)}" for low, high in zip(*ends, strict=True)]
+            spans = _middle_halves(log.states[source, j], pair)
             columns.append(pl.Series(f"{variable.name}, middle half", spans))
     return side_by_side(columns)[np.argsort(-rows, kind="stable")]
+
+
+def _middle_halves(values: Floats, pair: Ints) -> list[str]:
+    """The range between the quartiles of the known values, for each pair of actions."""
+    rows, known = np.bincount(pair), sum_by(pair, ~np.isnan(values), 0).astype(np.int64)
+    values = values[np.lexsort((values, pair))]
+    ends = [values[np.cumsum(rows) - rows + np.maximum(known - 1, 0) * k // 4] for k in (1, 3)]
+    spans = zip(*ends, strict=True)
+    return ["unknown" if np.isnan(a) else f"{number(a)} to {number(b)}" for a, b in spans]
 
 
 def _by_state(policy: Policy, log: Log, action: Ints) -> list[Block]:
