@@ -30,11 +30,11 @@ def pack(columns: Sequence[NDArray[Any]], sizes: Sequence[int]) -> Keys:
         rows = np.stack(columns, axis=1).astype(np.float64) + 0.0  # adding 0 turns −0 into 0
         rows[np.isnan(rows)] = np.nan  # NaN has many bit patterns
         return np.ascontiguousarray(rows, dtype=">f8").view(f"V{8 * len(sizes)}").ravel()
-    keys = np.zeros(len(columns[0]), dtype=np.int64)
+    keys = np.zeros(len(columns[0]), dtype=np.int32 if prod(sizes) < 2**31 else np.int64)
     for column, size in zip(columns, sizes, strict=True):
         keys *= size
-        np.add(keys, column, out=keys, dtype=np.int64, casting="unsafe")
-    return keys
+        keys += column.astype(keys.dtype, copy=False)
+    return keys.astype(np.int64, copy=False)
 
 
 def row_keys(table: NDArray[Any], sizes: Sequence[int]) -> Keys:
@@ -44,7 +44,7 @@ def row_keys(table: NDArray[Any], sizes: Sequence[int]) -> Keys:
 
 def group(keys: Keys) -> tuple[Ints, Ints]:
     """Group equal keys: one row from each group, in key order, and each row's group number."""
-    widest = max(8 * len(keys), min(64 * len(keys), 2**22))  # for which a table beats sorting
+    widest = 8 * len(keys)  # for which a table beats sorting
     if keys.dtype == np.int64 and len(keys) and (span := int(keys.max()) + 1) <= widest:
         used, slot = np.zeros(span, dtype=bool), np.empty(span, dtype=np.int64)
         used[keys], slot[keys] = True, np.arange(len(keys))

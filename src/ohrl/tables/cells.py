@@ -23,6 +23,7 @@ TRUTH = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
 _LIST = r"^\s*(\[[-+\d\s.,;eEnaN]*\]|\([-+\d\s.,;eEnaN]*\))\s*$"
 _SAMPLE = 4000
+_LONG_RUN = 8
 
 
 class CellError(Exception):
@@ -66,7 +67,7 @@ def is_text(cells: pl.Series) -> bool:
 
 def sample(cells: pl.Series) -> pl.Series:
     """Return a few thousand cells, evenly spaced."""
-    return cells.gather_every(len(cells) // _SAMPLE + 1)
+    return cells.gather_every(len(cells) // _SAMPLE + 1) if len(cells) >= _SAMPLE else cells
 
 
 def distinct(cells: pl.Series) -> tuple[pl.Series, Ints]:
@@ -80,21 +81,29 @@ def distinct(cells: pl.Series) -> tuple[pl.Series, Ints]:
         used = np.bincount(place + 1, minlength=len(values) + 1)[1:] > 0
         return values.filter(used), np.append(np.cumsum(used) - 1, -1).take(place)
     if is_text(cells):
-        values, places = _enumerated(cells.cast(pl.String))
-    else:
-        cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
-        values, places = cells.unique().drop_nulls().sort(), cells.rank("dense").cast(pl.Int64) - 1
-    return values, places.cast(pl.Int64).fill_null(-1).to_numpy()
+        return _distinct_texts(cells.cast(pl.String))
+    cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+    ranks = cells.rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
+    return cells.unique().drop_nulls().sort(), ranks - 1
 
 
-def _enumerated(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _distinct_texts(texts: pl.Series) -> tuple[pl.Series, Ints]:
     """Return the distinct texts and each row's index, in one pass if a sample holds them all."""
     values = sample(texts).unique().drop_nulls().sort()
-    codes = texts.cast(pl.Enum(values), strict=False)
-    if codes.null_count() > texts.null_count():
-        values = texts.unique().drop_nulls().sort()
-        codes = texts.cast(pl.Enum(values))
-    return values, codes.to_physical()
+    place = text_codes(texts, values)
+    if np.count_nonzero(place < 0) > texts.null_count():
+        place = text_codes(texts, values := texts.unique().drop_nulls().sort())
+    return values, place.astype(np.int64)
+
+
+def text_codes(texts: pl.Series, values: pl.Series) -> NDArray[Any]:
+    """Return each text's index among some distinct values, or −1. A run is looked up once."""
+    if len(texts) > _SAMPLE and texts.head(_SAMPLE).rle_id()[-1] < _SAMPLE // _LONG_RUN:
+        runs = texts.rle().struct.unnest()
+        return np.repeat(text_codes(runs["value"], values), runs["len"].to_numpy())
+    codes = texts.cast(pl.Enum(values), strict=False).to_physical()
+    codes = codes.cast(pl.Int16 if len(values) < 1 << 15 else pl.Int64)
+    return (codes.fill_null(-1) if codes.has_nulls() else codes).to_numpy()
 
 
 def value_range(cells: pl.Series, widest: int) -> tuple[pl.Series, NDArray[Any]] | None:

@@ -18,7 +18,7 @@ _NUMBERS = (int, float, np.number, np.bool_)
 def as_frame(source: Any) -> pl.DataFrame:
     """Return the table in a data frame, a mapping of columns, a list of rows or an array."""
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return source.lazy().collect()
+        return source.clone() if isinstance(source, pl.DataFrame) else source.collect()
     if isinstance(source, Mapping) and source and all(map(_is_scalar, source.values())):
         source = [source]
     if isinstance(source, np.ndarray) and source.dtype.names:

@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ohrl.problem.labels import Label, spelling
-from ohrl.tables.cells import NO_VALUE, PADDING, TRUTH, distinct, is_text, value_range
+from ohrl.tables.cells import NO_VALUE, PADDING, TRUTH, is_text, text_codes, value_range
 
 _NARROW = 4096
 _PLAIN_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -54,16 +54,22 @@ def exact_codes(column: pl.Series, labels: pl.Series) -> NDArray[Any] | None:
     The cells must be of the labels' own type. Where this answers, `match` agrees with it.
     """
     whole = column.dtype.is_integer() and labels.dtype == pl.Int64
-    if not (whole or (is_text(column) and labels.dtype == pl.String)) or not labels.count():
+    if not (whole or (is_text(column) and labels.dtype == pl.String)) or (
+        labels.null_count() == len(labels)
+    ):
         return None
-    ranged = value_range(column, max(len(column), _NARROW))
-    values, place = ranged or ((column, None) if whole else distinct(column))
-    positions = pl.Series(np.arange(len(labels), dtype=np.min_scalar_type(-len(labels) - 1)))
-    positions, labels = positions.filter(labels.is_not_null()), labels.drop_nulls()
+    present = labels.drop_nulls() if labels.has_nulls() else labels
+    values, place = value_range(column, max(len(column), _NARROW)) or (column, None)
     values = values.cast(labels.dtype, strict=False)
-    if place is not None and values.equals(labels) and positions[-1] == len(labels) - 1:
+    if place is not None and values.equals(labels):
         return place
-    codes = values.replace_strict(labels, positions, default=None).fill_null(-1).to_numpy()
+    if whole:
+        positions = pl.Series(np.arange(len(present), dtype=np.min_scalar_type(-len(labels) - 1)))
+        codes = values.replace_strict(present, positions, default=None).fill_null(-1).to_numpy()
+    else:
+        codes = text_codes(values, present)
+    if labels.has_nulls():
+        codes = np.append(np.flatnonzero(labels.is_not_null()), -1).take(codes)
     if place is not None:
         as_they_are = np.array_equal(codes, np.arange(len(codes)))
         codes = place if as_they_are else np.append(codes, codes.dtype.type(-1)).take(place)
