@@ -416,3 +416,23 @@ def test_a_folder_is_read_without_the_policies_in_it(save, tmp_path, caplog):
         ohrl.read_log(tmp_path / "out", problem())
     save(MOVES + "A,y,1,B\n", "out/policy.csv")
     assert len(ohrl.read_log(tmp_path, problem())) == 3
+
+
+def test_many_small_files_read_as_their_one_table_and_keep_their_row_numbers(save):
+    rows = [f"{e},{t},{'ABC'[(e + t) % 3]},x,{e / 4}\n" for e in range(9) for t in range(3)]
+    files = [save(STEPS + "".join(rows[3 * e : 3 * e + 3]), f"{e}.csv") for e in range(9)]
+    files[4] = save((STEPS + "".join(rows[12:15])).replace(",", "\t"), "4.csv")
+    task = problem(ends="terminal")
+    log = ohrl.read_log(files, task)
+    assert moves(log) == moves(ohrl.read_log(save(STEPS + "".join(rows)), task))
+    assert [log.where(i) for i in (4, 26)] == [f"{files[1]}, row 3", f"{files[8]}, row 4"]
+    save(STEPS + "7,0,A,x,1\n7,1,B,x,much\n", "7.csv")
+    with pytest.raises(InputError, match=r"7\.csv, row 3, column 'reward'"):
+        ohrl.read_log(files, task)
+
+
+def test_small_files_keep_their_own_decimal_marks(save):
+    texts = ["2,5;x;1.200\n3;x;950\n", "2;x;1.25\n3;x;7\n"]
+    files = [save("s;action;reward\n" + text, f"{i}.csv") for i, text in enumerate(texts)]
+    log = ohrl.read_log(files, problem("number", ends="terminal"))
+    assert log.reward.tolist() == [1200, 950, 1.25, 7]

@@ -123,3 +123,10 @@ def test_times_that_start_a_new_cycle_are_found(cells, row):
     times = next(iter(readings(cells).values()))
     assert turnover(times, np.zeros(len(times), int)) == row
     assert turnover(times, np.arange(len(times))) is None
+
+
+@pytest.mark.parametrize(
+    "clock", ["", " 23:05:09", "T23:05:09.25", "T23:05:09Z", " 23:05:09-03:30"]
+)
+def test_iso_dates_are_read_as_those_that_need_rewriting(clock):
+    assert moments(f"2024-01-31{clock}") == moments(f"2024/01/31{clock}")

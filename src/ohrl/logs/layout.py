@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -33,10 +34,10 @@ class Head:
     """Whether the reward comes from columns of its own, and not from the state and action."""
 
     @classmethod
-    def of(cls, fields: Fields) -> "Head":
+    def of(cls, fields: Fields, earlier: "Head | None" = None) -> "Head":
         """The head of a table. Raises if an unused column may change what its rows mean."""
         table, columns = fields.table, fields.by_key()
-        guessed, start = check_unmapped(fields), None
+        guessed, start = check_unmapped(fields, earlier and earlier.guessed), None
         shown = columns | {key: table.frame[name] for key, name in guessed.items()}
         if len(table) and "episode" in columns:
             time = str(shown["time"][0]) if "time" in shown else ""
@@ -45,6 +46,11 @@ class Head:
         names = {key: column.name for key, column in columns.items()}
         logged = bool(fields.reward_inputs)
         return cls(table.name, names, guessed, cells, start, fields.masked_actions(), logged)
+
+    @cached_property
+    def text(self) -> pl.DataFrame:
+        """The cells as a CSV copy would have them."""
+        return _as_text(self.cells)
 
 
 @dataclass(frozen=True)
@@ -119,19 +125,22 @@ class LogLayout:
 
 def _refuse_copies(heads: Sequence[Head]) -> None:
     """Refuse a table that equals another, or that holds another's first rows and then more."""
-    alike: dict[tuple[str, ...], list[tuple[Head, pl.DataFrame]]] = {}
+    alike: dict[tuple[str, ...], list[Head]] = {}
     for head in heads if len(heads) > 1 else ():
-        text = head.cells.select(pl.all().cast(pl.String).str.strip_suffix(".0"))
-        earlier = alike.setdefault(text.row(0), [])
-        for other, theirs in earlier:
-            shared = min(len(text), len(theirs))
-            telling = "time" in text.columns or shared >= _TELLING_ROWS or len(text) == len(theirs)
-            if telling and text[:shared].equals(theirs[:shared]):
+        earlier = alike.setdefault(_as_text(head.cells.head(1)).row(0), [])
+        for other in earlier:
+            shared = min(lengths := {len(head.cells), len(other.cells)})
+            telling = "time" in head.cells or shared >= _TELLING_ROWS or len(lengths) == 1
+            if telling and head.text[:shared].equals(other.text[:shared]):
                 raise InputError(
                     f"{other.name} and {head.name} begin with the same rows, so one seems to be a "
                     "copy; give just one of them, or put them in one file if both are to count"
                 )
-        earlier.append((head, text))
+        earlier.append(head)
+
+
+def _as_text(cells: pl.DataFrame) -> pl.DataFrame:
+    return cells.select(pl.all().cast(pl.String).str.strip_suffix(".0"))
 
 
 def _numbering(heads: Sequence[Head]) -> list[int]:

@@ -24,7 +24,7 @@ from ohrl.tables.table import Table
 def is_minari(source: object) -> bool:
     """Whether this is a `MinariDataset`, or the folder of one."""
     if isinstance(source, Path):
-        return minari_folder(source) is not None
+        return source.is_dir() and minari_folder(source) is not None
     return type(source).__name__ == "MinariDataset"
 
 

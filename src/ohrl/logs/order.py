@@ -36,17 +36,25 @@ def read_ids(table: Table, column: pl.Series, what: str = "episode") -> pl.Serie
             cells.refuse(column, column.abs() > 2**53, "{} is too large to be exact; use concat")
         runs = column.cast(pl.String).rle().struct.unnest()
         lengths = runs["len"].to_numpy()
+        if (whole := _whole_ids(runs["value"], lengths)) is not None:
+            return whole
         text = runs["value"].str.strip_chars(cells.PADDING)
         if (lacking := text.is_in(_NO_ID).fill_null(True).to_numpy()).any():
             cells.refuse(column, np.repeat(lacking, lengths), f"{{}} names no {what}; fill it in")
     if text.str.contains_any([".0", ",0"]).any():
         text = text.str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1")
-    whole = text.cast(pl.Int64, strict=False)
-    if not whole.has_nulls() and (whole.cast(pl.String) == text).all():
-        return pl.Series(np.repeat(whole.to_numpy(), lengths))
+    if (whole := _whole_ids(text, lengths)) is not None:
+        return whole
     if text.equals(runs["value"]):
         return column.cast(pl.String)
     return text[np.repeat(np.arange(len(runs)), lengths)]
+
+
+def _whole_ids(text: pl.Series, lengths: NDArray[Any]) -> pl.Series | None:
+    """The ids of runs with these lengths, if each is written as a plain whole number."""
+    whole = text.cast(pl.Int64, strict=False)
+    plain = not whole.has_nulls() and whole.cast(pl.String).equals(text)
+    return pl.Series(np.repeat(whole.to_numpy(), lengths)) if plain else None
 
 
 def read_times(table: Table, column: pl.Series, untimed: Bools) -> Readings:

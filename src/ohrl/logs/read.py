@@ -11,8 +11,10 @@ Every log goes through one pipeline, a chunk of rows at a time:
 `read_log` links all the rows at once. `stream.py` links and counts a few episodes at a time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -34,6 +36,7 @@ from ohrl.logs.stages import check_stages, stage_table
 from ohrl.logs.tally import FATES, Tally
 from ohrl.logs.unmapped import FEWEST_UNRELATED, SINGLE_DECISIONS
 from ohrl.problem.problem import Problem
+from ohrl.tables.numbers import has_commas
 from ohrl.tables.sources import Source, names_of, sources
 from ohrl.tables.table import Table, read_table
 from ohrl.words import plural
@@ -41,6 +44,7 @@ from ohrl.words import plural
 Result = TypeVar("Result")
 
 _FEW_EPISODES = 4
+_SMALL_TABLE = 20_000
 
 
 @dataclass(frozen=True)
@@ -78,11 +82,24 @@ def read_log(source: Source, problem: Problem) -> Log:
 def _read_rows(parts: list[Source], problem: Problem) -> tuple[Reader, Rows]:
     """The reader and all the rows. The cells, which take the most memory, are not kept."""
     tables = [_fields(*named, problem) for named in zip(parts, names_of(parts), strict=True)]
-    layout = LogLayout.of(list(map(Head.of, tables)), problem.horizon)
+    heads: list[Head] = []
+    for fields in tables:
+        heads.append(Head.of(fields, next((head for head in heads if len(head.cells)), None)))
+    layout = LogLayout.of(heads, problem.horizon)
     if len(tables) > 1 and uses_other_rows(tables[0].problem):
-        tables = [Fields(_Stacked.of(tables, layout), problem, layout.numbering)]
-    reader = reader_for(problem, layout, [undeclared(fields) for fields in tables])
-    chunks = [read_rows(t, reader.problem, layout, i) for i, t in enumerate(tables) if len(t.table)]
+        return _coded({0: _used_columns(tables, layout)}, problem, layout)
+    if len(stacks := _stacks(tables, layout)) < len(tables):
+        with suppress(InputError):  # each file may yet make sense by itself
+            return _coded(stacks, problem, layout)
+    return _coded(dict(enumerate(tables)), problem, layout)
+
+
+def _coded(
+    tables: Mapping[int, Fields], problem: Problem, layout: LogLayout
+) -> tuple[Reader, Rows]:
+    """The reader and the rows of some tables, each under its position among the log's files."""
+    reader = reader_for(problem, layout, list(map(undeclared, tables.values())))
+    chunks = [read_rows(t, reader.problem, layout, i) for i, t in tables.items() if len(t.table)]
     if not chunks:
         raise InputError(f"{layout.names[0]}: the log has no rows")
     return reader, Rows.joined(chunks)
@@ -103,24 +120,53 @@ def _fields(source: Source, name: str, problem: Problem) -> Fields:
 
 @dataclass(frozen=True)
 class _Stacked(Table):
-    """Several tables as one, so that `LEAD` and `LAG` follow an episode from file to file."""
+    """Several of a log's tables as one. Its rows are numbered from the first one's file."""
 
     layout: LogLayout | None = None
-
-    @classmethod
-    def of(cls, parts: Sequence[Fields], layout: LogLayout) -> "_Stacked":
-        """The columns that are used, under the names that the problem gives them."""
-        tables, first = [part.table for part in parts], parts[0].table
-        names = {first.find(name) for name in sorted(first.expected)} & {*first.frame.columns}
-        names |= {*layout.guessed.values(), *(c for c in first.frame.columns if "mask_" in c)}
-        frames = [pl.DataFrame({str(n): table.column(str(n)) for n in names}) for table in tables]
-        rows = np.concatenate([row_ids(table, i) for i, table in enumerate(tables)])
-        sheet = replace(first.sheet, frame=pl.concat(frames, how="vertical_relaxed"), rows=rows)
-        return cls(first.name, sheet, first.expected, layout=layout)
+    file: int = 0
 
     def where(self, row: int) -> str:
         assert self.layout is not None
-        return self.layout.where(self.sheet.rows[row])
+        return self.layout.where(row_ids(self, self.file)[row])
+
+
+def _stacked(parts: Sequence[Fields], frame: pl.DataFrame, layout: LogLayout, file: int) -> Fields:
+    """The fields of a frame that holds the rows of these tables, from number `file` on."""
+    first = parts[0].table
+    rows = np.concatenate([row_ids(part.table, i) for i, part in enumerate(parts)])
+    sheet = replace(first.sheet, frame=frame, rows=rows)
+    table = _Stacked(first.name, sheet, first.expected, layout, file)
+    return Fields(table, parts[0].problem, layout.numbering)
+
+
+def _used_columns(parts: Sequence[Fields], layout: LogLayout) -> Fields:
+    """All the tables as one, so that `LEAD` and `LAG` follow an episode from file to file."""
+    tables, first = [part.table for part in parts], parts[0].table
+    names = {first.find(name) for name in sorted(first.expected)} & {*first.frame.columns}
+    names |= {*layout.guessed.values(), *(c for c in first.frame.columns if "mask_" in c)}
+    frames = [pl.DataFrame({str(n): table.column(str(n)) for n in names}) for table in tables]
+    return _stacked(parts, pl.concat(frames, how="vertical_relaxed"), layout, 0)
+
+
+def _stacks(parts: Sequence[Fields], layout: LogLayout) -> dict[int, Fields]:
+    """Join each run of small tables that are written alike: a table costs milliseconds to code."""
+
+    def style(file: int) -> object:
+        sheet = parts[file].table.sheet
+        if len(parts) == 1 or len(sheet.rows) > _SMALL_TABLE or sheet.errors:
+            return file
+        commas = sheet.separator not in (None, ",") and has_commas(sheet.frame)
+        return sheet.frame.columns, sheet.frame.dtypes, sheet.separator, commas
+
+    stacks = {}
+    for _, run in groupby(range(len(parts)), style):
+        file, *others = run
+        stacks[file] = parts[file]
+        if others:
+            alike = parts[file : others[-1] + 1]
+            frame = pl.concat([part.table.frame for part in alike], rechunk=True)
+            stacks[file] = _stacked(alike, frame, layout, file)
+    return stacks
 
 
 def reader_for(problem: Problem, layout: LogLayout, labels: Sequence[Undeclared]) -> Reader:

@@ -4,6 +4,7 @@
 Whoever sorts by it must find that they all give one order.
 """
 
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ _DATE_FORMATS = {
 _PLAIN_FORMATS = ("%Y-%m-%d", "%Y-%b-%d", "%d-%b-%y", "%d-%b-%Y", "%b-%d-%y", "%b-%d-%Y",
                   "%G-w%V-%u", "%d.%m.%y", "%d.%m.%Y", "%Y%m%d")  # fmt: skip
 _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p", "%H%M%S%.f")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d((?P<t>[T ])\d\d:\d\d:\d\d(\.\d+)?(?P<zone>Z|[+-][\d:]+)?)?")
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 MONTH_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _OTHER_LANGUAGES = {
@@ -86,6 +88,8 @@ def one_reading(values: NDArray[Any]) -> Readings:
 
 def dates(cells: pl.Series) -> Readings:
     """Read text as nanoseconds since 1970, in UTC where it has a zone. No cell may be empty."""
+    if cells.dtype == pl.String and (standard := _as_iso(cells)) is not None:
+        return one_reading(standard.to_numpy())
     values, place = distinct(cells)
     text = plain(values)
     if text.str.contains("|".join(_CLOCK_REWRITES)).any():
@@ -100,6 +104,15 @@ def dates(cells: pl.Series) -> Readings:
     if len(fitting) == len(read) and all(read[n].equals(read[DAY_FIRST]) for n in fitting):
         return one_reading(read[DAY_FIRST].to_numpy()[place])
     return {name: read[name].to_numpy()[place] for name in fitting}
+
+
+def _as_iso(texts: pl.Series) -> pl.Series | None:
+    """Return the nanoseconds if all texts have one ISO 8601 form, which needs no rewriting."""
+    if not len(texts) or not (first := _ISO.fullmatch(texts[0] or "")):
+        return None
+    form = "%F" + (f"{first['t']}%T%.f" if first["t"] else "") + "%#z" * bool(first["zone"])
+    found = _first_fit(texts, [form])
+    return None if found.has_nulls() else found
 
 
 def _rewritten(text: pl.Series, replacements: dict[str, str]) -> pl.Series:

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -34,37 +35,60 @@ def read_delimited(text: str, expected: Collection[str]) -> Sheet:
     text = "\n" + text[told.end() :] if told else text
     keys = set(map(name_key, expected))
     marks = told[1] if told else [m for m in _SEPARATORS if m == "," or m in text]
-    tops = {mark: _top(text, mark) for mark in marks}
-    separator = max(tops, key=lambda mark: _separator_score(tops[mark], keys))
-    top = tops[separator]
-    if not told and _is_spaced(text, top, keys):
-        text, separator = _tab_separated(text), "\t"
-        top = _top(text, separator)
-    if separator == "\t":
-        top = _with_row_names(top, header_row(top, keys))
-    header = header_row(top, keys)
+    split = max((_Split.of(_top(text, mark), mark, keys) for mark in marks), key=lambda s: s.score)
+    if not told and _is_spaced(text, split, keys):
+        text = _tab_separated(text)
+        split = _Split.of(_top(text, "\t"), "\t", keys)
+    top, separator, header, _ = split.with_row_names(keys)
     cells = _cells(text, separator, max(map(len, top)))
     width = len(top[header])
     _refuse_cut_off(text, separator, top[header:], len(cells))
-    for extra in cells[header + 1 :, width:]:
+    body = cells.slice(header + 1)
+    for extra in body.get_columns()[width:]:
         if not (empty := blank(extra)).all():
             raise _too_wide(header + 2 + int(np.argmin(empty)), separator)
-    body = cells[header + 1 :, :width]
+    body = body[:, :width] if body.width > width else body
     if "'" in text:
         body = body.select(pl.all().str.replace(_ESCAPED_FORMULA, "$1"))
         top = [[cell and re.sub(_ESCAPED_FORMULA, r"\1", cell) for cell in row] for row in top]
     return under_header(top, header, body, separator)
 
 
-def _is_spaced(text: str, top: TextRows, keys: set[str]) -> bool:
+class _Split(NamedTuple):
+    """The top rows as one separator splits them."""
+
+    top: TextRows
+    separator: str
+    header: int
+    score: tuple[int, bool, float, int]
+    """How well it does so: by names found, then by rows of one width."""
+
+    @classmethod
+    def of(cls, top: TextRows, separator: str, keys: set[str]) -> "_Split":
+        names, *body = top[(header := header_row(top, keys)) :]
+        even = [len(row) == len(names) for row in body if row] or [True]
+        matches = count_names(names, keys)
+        score = matches, bool(matches) or len(names) > 1, sum(even) / len(even), len(names)
+        return cls(top, separator, header, score)
+
+    def with_row_names(self, keys: set[str]) -> "_Split":
+        """With an empty first name if rows start with their number, as in R's tables."""
+        top, separator, header, _ = self
+        rows = [row for row in top[header + 1 :] if row] if separator == "\t" else []
+        if rows and all(len(row) == len(top[header]) + 1 and row[-1] for row in rows):
+            numbers = [str(row[0]) for row in rows]
+            if all(map(str.isdigit, numbers)) and len(set(numbers)) == len(rows):
+                return self.of([*top[:header], ["", *top[header]], *top[header + 1 :]], "\t", keys)
+        return self
+
+
+def _is_spaced(text: str, split: _Split, keys: set[str]) -> bool:
     """Whether spaces split the top rows evenly, where no other separator splits the header."""
-    if len(top[header_row(top, keys)]) > 1 and _separator_score(top, keys)[0]:
+    if len(split.top[split.header]) > 1 and split.score[0]:
         return False
-    spaced = _top(_tab_separated(_start(text)), "\t")
-    spaced = _with_row_names(spaced, header_row(spaced, keys))
-    return _separator_score(spaced, keys)[:3] > _separator_score(top, keys)[:3] and (
-        _separator_score(spaced, keys)[0] > 1 or _separator_score(spaced, keys)[2] == 1
-    )
+    top = _top(_tab_separated(_start(text)), "\t")
+    score = _Split.of(top, "\t", keys).with_row_names(keys).score
+    return score[:3] > split.score[:3] and (score[0] > 1 or score[2] == 1)
 
 
 def _tab_separated(text: str) -> str:
@@ -72,16 +96,6 @@ def _tab_separated(text: str) -> str:
     lines = pl.Series([text]).str.replace_all(r"(?m)^[ \t]*(# )?", "")
     lines = lines.str.replace_all(r'(?m)((?:"[^"]*")+|[^ \t\n"]+)(?:[ \t]+|$)', "$1\t")
     return str(lines.str.replace_all(r"(?m)\t$", "").item())
-
-
-def _with_row_names(top: TextRows, header: int) -> TextRows:
-    """Give the header an empty first name if rows start with their number, as in R's tables."""
-    rows = [row for row in top[header + 1 :] if row]
-    if rows and all(len(row) == len(top[header]) + 1 and row[-1] for row in rows):
-        numbers = [str(row[0]) for row in rows]
-        if all(map(str.isdigit, numbers)) and len(set(numbers)) == len(rows):
-            return [*top[:header], ["", *top[header]], *top[header + 1 :]]
-    return top
 
 
 def _records(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
@@ -101,14 +115,6 @@ def _top(text: str, separator: str) -> TextRows:
         return list(islice(_records(text, separator), TOP_ROWS))
     except csv.Error:  # a quote that this separator leaves open
         return [line.split(separator) for line in text.split("\n")[:TOP_ROWS]]
-
-
-def _separator_score(top: TextRows, keys: set[str]) -> tuple[int, bool, float, int]:
-    """How well a separator splits the top rows: by names found, then by rows of one width."""
-    header, *body = top[header_row(top, keys) :]
-    even = [len(row) == len(header) for row in body if row] or [True]
-    matches = count_names(header, keys)
-    return matches, bool(matches) or len(header) > 1, sum(even) / len(even), len(header)
 
 
 def _cells(text: str, separator: str, width: int) -> pl.DataFrame:

@@ -107,6 +107,8 @@ def with_folder_keys(
     frame: pl.DataFrame, path: Path, expected: Collection[str], rows: int
 ) -> pl.DataFrame:
     """Add the expected columns that only a file's folders hold, as `site=A/` holds `site`."""
+    if "=" not in path.absolute().parent.name:
+        return frame
     wanted = set(map(name_key, expected)) - set(map(name_key, frame.columns))
     for folder in takewhile(lambda folder: "=" in folder.name, path.absolute().parents):
         key, value = map(unquote, folder.name.split("=", 1))

@@ -16,7 +16,7 @@ from ohrl.arrays import Bools, Floats
 from ohrl.tables.cells import distinct, is_text, missing, plain, refuse, sample, truths
 
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}\s?%?$"
-_MONTH = r"^((19|20)\d\d\.\d\d?|\d\d?\.(19|20)\d\d)$"
+MONTH = r"^((19|20)\d\d\.\d\d?|\d\d?\.(19|20)\d\d)$"
 _CODES = (
     "usd|eur|gbp|jpy|cny|rmb|chf|cad|aud|nzd|inr|brl|mxn|sek|nok|dkk|pln|czk|huf|rub|try|zar|krw|"
     "sgd|hkd|aed|ils|idr|thb|kr|zł|kč|fr|rs|rm|rp|ft|lei|元|円|원"
@@ -46,13 +46,18 @@ class Dialect:
         shown = set()
         for column in filter(is_text, frame):
             cells = sample(column).cast(pl.String)
-            if cells.str.contains(r"\d[.,]\d").any() and not cells.str.contains(_MONTH).all():
+            if cells.str.contains(r"\d[.,]\d").any() and not cells.str.contains(MONTH).all():
                 text = _bare(plain(cells.filter(~missing(cells))))
                 point, comma = _read(text, ".").is_not_null(), _read(text, ",").is_not_null()
                 only = {".": point & ~comma, ",": comma & ~point}
                 if 2 * (point | comma).sum() > len(text):
                     shown |= {mark for mark, sure in only.items() if sure.any()}
         return cls(separator or ",", shown.pop() if len(shown) == 1 else None)
+
+
+def has_commas(frame: pl.DataFrame) -> bool:
+    """Whether any text has a comma between digits, which may be its decimal mark."""
+    return any(c.str.contains(r"\d,\d").any() for c in frame if c.dtype == pl.String)
 
 
 FileDialect: TypeAlias = Callable[[], Dialect]

@@ -8,7 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from functools import lru_cache
+from itertools import chain, filterfalse, takewhile
 from statistics import median_low
 from typing import TypeAlias
 from unicodedata import normalize
@@ -24,6 +25,7 @@ TextRows: TypeAlias = Sequence[Sequence[str | None]]
 
 TOP_ROWS = 200
 _FOOTER_ROWS = 8
+_NUMBER = re.compile(r"\s*-?[\d.,]+\s*")
 _NOTE = re.compile(r"(?i)# |(source|note)s?: ")
 _RULE_OR_ROW_COUNT = re.compile(r"(?=.*---)[-+: ]+|\(\d+ rows?\b.*|\d+ rows? (in set|selected).*")
 
@@ -41,6 +43,7 @@ class Sheet:
     """For each column of a workbook that has a cell such as `#REF!`, the first one's position."""
 
 
+@lru_cache(maxsize=1 << 14)
 def name_key(name: str) -> str:
     """What is left of a column's name without letter case, padding and word separators."""
     return re.sub(
@@ -54,7 +57,7 @@ def filled(row: Sequence[str | None]) -> int:
 
 
 def _is_number(cell: str | None) -> bool:
-    return bool(cell and re.fullmatch(r"\s*-?[\d.,]+\s*", cell))
+    return bool(cell and _NUMBER.fullmatch(cell))
 
 
 def count_names(row: Sequence[str | None], keys: set[str]) -> int:
@@ -68,16 +71,21 @@ def header_row(top: TextRows, keys: set[str]) -> int:
     Data may look like names, as `t` for true does. So a cell that recurs in its column is no name,
     and each number in a row counts against it.
     """
-    uses = Counter(cell for row in set(map(tuple, top)) for cell in enumerate(row))
-    scores = [0]
-    for row in top:
+    cells = set(filter(None, chain.from_iterable(top)))
+    words = {*filterfalse(_NUMBER.fullmatch, cells), *(cells & keys)}
+    named = {word for word in words if name_key(word) in keys}
+    rows = {i: row for i, row in enumerate(top) if not named.isdisjoint(row)}
+    uses = Counter(cell for row in set(map(tuple, rows.values())) for cell in enumerate(row))
+    best, header = 0, 0
+    for i, row in rows.items():
         numbers = sum(_is_number(cell) and cell not in keys for cell in row)
         names = count_names([cell for j, cell in enumerate(row) if uses[j, cell] == 1], keys)
-        scores.append(names - numbers)
+        if names - numbers > best:
+            best, header = names - numbers, i
         if names > 1 and names >= filled(row):
             break  # every cell is an expected name
-    if max(scores):
-        return int(np.argmax(scores)) - 1
+    if best:
+        return header
     # The first cell does not count: the name of a column of row numbers is often left empty.
     usual = median_low([count for row in top if (count := filled(row[1:]))] or [0])
     return next((i for i, row in enumerate(top) if filled(row) and filled(row[1:]) >= usual), 0)
@@ -103,6 +111,8 @@ def under_header(
     empty = np.arange(len(frame))
     for column in frame:
         empty = empty[blank(column if len(empty) == len(frame) else column.gather(empty))]
+        if not len(empty):
+            break
     kept = np.delete(np.arange(len(frame)), empty)
     remarks = _remarks(frame, kept)
     kept = np.setdiff1d(kept, remarks, assume_unique=True) if remarks else kept
@@ -168,6 +178,7 @@ def unique_names(names: Sequence[str]) -> list[str]:
     ]
 
 
+@lru_cache(maxsize=1 << 14)
 def unnumbered(name: str) -> str:
     """The name without the position that `unique_names` put after it."""
     return re.sub(r" \(column \d+\)$", "", name)

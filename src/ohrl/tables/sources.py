@@ -42,9 +42,9 @@ def sources(source: Source, quiet: bool = False, expected: Collection[str] = ())
         raise InputError("no log was given")
     seen: set[Path] = set()
     for path in filter(is_path, parts):
-        if path.resolve() in seen:
+        if (resolved := path.resolve()) in seen:
             raise InputError(f"{path} is given twice; its rows would count double")
-        seen.add(path.resolve())
+        seen.add(resolved)
     return [table for part in parts for table in _sheets(part, quiet, expected)]
 
 

@@ -18,9 +18,10 @@ from ohrl.tables.dates import (
     dates,
     one_reading,
 )
-from ohrl.tables.numbers import FileDialect, parse
+from ohrl.tables.numbers import MONTH, FileDialect, parse
 
 _COUNT = r"^(\D*)(\d{1,9})([ _]?\pL{3}\D*\d?| ?[dh])?$"
+_FRACTION = r"^[+-]?\d*\.\d+(e[+-]?\d+)?$"
 _SEASON = r"^(\d{4})[-/–](?:\d\d)?(\d\d)$"
 
 
@@ -58,8 +59,12 @@ def are_dates(cells: pl.Series) -> bool:
     """Whether the cells are dates or times of day. Names alone, such as `Monday`, are not."""
     if not is_text(cells):
         return cells.dtype.is_temporal()
+    text = plain(cells)
+    fractions = text.str.contains(_FRACTION) & ~text.str.contains(MONTH)
+    if fractions.any() or not text.str.contains(r"\d").all():
+        return False
     try:
-        return bool(dates(cells) and plain(cells).str.contains(r"\d").all() and not _counts(cells))
+        return not _counts(cells) and bool(dates(cells))
     except CellError:
         return False
 
