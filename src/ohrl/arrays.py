@@ -30,7 +30,7 @@ def pack(columns: Sequence[NDArray[Any]], sizes: Sequence[int]) -> Keys:
         rows = np.stack(columns, axis=1).astype(np.float64) + 0.0  # adding 0 turns −0 into 0
         rows[np.isnan(rows)] = np.nan  # NaN has many bit patterns
         return np.ascontiguousarray(rows, dtype=">f8").view(f"V{8 * len(sizes)}").ravel()
-    keys = np.zeros(len(columns[0]), dtype=np.int32 if prod(sizes) < 2**31 else np.int64)
+    keys: Keys = np.zeros(len(columns[0]), np.int32 if prod(sizes) < 2**31 else np.int64)
     for column, size in zip(columns, sizes, strict=True):
         keys *= size
         keys += column.astype(keys.dtype, copy=False)

@@ -422,10 +422,10 @@ def test_many_small_files_read_as_their_one_table_and_keep_their_row_numbers(sav
     rows = [f"{e},{t},{'ABC'[(e + t) % 3]},x,{e / 4}\n" for e in range(9) for t in range(3)]
     files = [save(STEPS + "".join(rows[3 * e : 3 * e + 3]), f"{e}.csv") for e in range(9)]
     files[4] = save((STEPS + "".join(rows[12:15])).replace(",", "\t"), "4.csv")
-    task = problem(ends="terminal")
+    task = problem(ends="cut")
     log = ohrl.read_log(files, task)
     assert moves(log) == moves(ohrl.read_log(save(STEPS + "".join(rows)), task))
-    assert [log.where(i) for i in (4, 26)] == [f"{files[1]}, row 3", f"{files[8]}, row 4"]
+    assert [log.where(i) for i in (3, 16)] == [f"{files[1]}, row 3", f"{files[8]}, row 2"]
     save(STEPS + "7,0,A,x,1\n7,1,B,x,much\n", "7.csv")
     with pytest.raises(InputError, match=r"7\.csv, row 3, column 'reward'"):
         ohrl.read_log(files, task)

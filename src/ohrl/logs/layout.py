@@ -37,7 +37,7 @@ class Head:
     def of(cls, fields: Fields, earlier: "Head | None" = None) -> "Head":
         """The head of a table. Raises if an unused column may change what its rows mean."""
         table, columns = fields.table, fields.by_key()
-        guessed, start = check_unmapped(fields, earlier and earlier.guessed), None
+        guessed, start = check_unmapped(fields, earlier.guessed if earlier else None), None
         shown = columns | {key: table.frame[name] for key, name in guessed.items()}
         if len(table) and "episode" in columns:
             time = str(shown["time"][0]) if "time" in shown else ""
