@@ -63,7 +63,7 @@ def test_the_report_draws_what_depends_on_what():
     drawing, table, lines = section.blocks
     assert ">pipe<" in drawing.svg
     assert ("pipe", "learned", "action") in table.rows()
-    assert 'pipe = "action"' in lines
+    assert 'pipe = "action"' in lines.text
 
 
 def test_weights_count_as_repeats_and_an_unknown_reward_as_nothing():

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from ohrl.pages.blocks import Block, Section
+from ohrl.pages.blocks import Block, Code, Section
 from ohrl.pages.mpl import Canvas
 from ohrl.pages.plots import COLOURS, GREY, figure, short
 
@@ -27,7 +27,7 @@ def model_section(rows: Sequence[Mapping[str, Any]], lines: str) -> Section:
     if "error" in rows[0]:
         table = table.with_columns(pl.Series("mean held-out error", [row["error"] for row in rows]))
     parents = list(dict.fromkeys(name for row in rows for name in row["parents"]))
-    blocks: list[Block] = [table, *filter(None, [lines])]
+    blocks: list[Block] = [table, Code(lines)] if lines else [table]
     if (tallest := max(len(parents), len(rows))) <= _MOST_DRAWN:
         caption = "Each part of a step (right) and what it depends on. Orange lines are stated."
         size = (6, 0.4 + 0.32 * tallest)

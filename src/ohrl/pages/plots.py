@@ -40,9 +40,14 @@ def figure(
 
 
 def plain_ticks(axis: Any) -> None:
-    """Label an axis as 1,000 rather than as a power of ten."""
+    """Label an axis as 1,000 rather than as a power of ten, and a short one also at 200 and 500."""
+
+    def minor(value: float, _: int) -> str:
+        low, high = axis.get_view_interval()
+        return f"{value:,.10g}" if high < 50 * low and f"{value:e}"[0] in "25" else ""
+
     axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-    axis.set_minor_formatter(lambda *_: "")
+    axis.set_minor_formatter(minor)
 
 
 def short(label: object, most: int = 24) -> str:
