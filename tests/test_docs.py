@@ -1,4 +1,4 @@
-"""Every shell and Python block of the README and the guides runs, page by page, in order."""
+"""Every shell and Python block of the README and the manual runs, page by page, in order."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def text(page):
 
 def runnable(page):
     kinds = {kind for kind, _, _ in BLOCK.findall(text(page))}
-    return page.parent.name not in ("methods", "results") and kinds & {"sh", "python"}
+    return page.parent.name != "results" and kinds & {"sh", "python"}
 
 
 def shell(line):
