@@ -51,7 +51,7 @@ class Difference:
         return float(np.sum(deviations**2 / self.sample.repeats)) + self.hidden_variance
 
     def interval(self, extremes: Floats, further: float = 0) -> tuple[float, float]:
-        """The interval, given each context's extreme outcomes (rows) and a `further` variance."""
+        """The interval, given each context's worst and best outcome (rows) and a `further` variance."""
         sample, first = self.sample, self.first
         units = kish(sample.by_unit(np.abs(self.weight)), sample.repeats)
         if sample.log.group is not None:  # as in Welch's test, the side with fewer groups counts
@@ -61,14 +61,15 @@ class Difference:
         factor = small_sample_factor(units) if units else 1.0
         deviations, repeats = sample.by_unit(self.influence), sample.repeats[sample.unit]
 
+        limits, values = extremes.take(sample.source, axis=1), first.values[sample.source]
+
         def reach(sign: int) -> float:
-            limits, values = extremes[:, sample.source], first.values[sample.source]
             events = _most(sign * self.weight, first.expected, limits)
             unseen = float(events**2 @ (1 / repeats) / max(events.sum(), 1e-300))
             error = margin(
                 sign * deviations, sample.repeats, self.hidden_variance + further, unseen
             )
-            fringe = _most(sign * self.fringe, values, limits).sum()
+            fringe = _most(sign * self.fringe, values, limits).sum() if self.fringe.any() else 0
             unknown = _most(sign * self.unknown, first.values[:, None], extremes[:, :, None])
             sampling = np.inf if np.isinf(factor) else max(factor * error, fringe)
             return float(sampling + unknown.sum() + np.abs(self.slack).sum())
@@ -89,4 +90,6 @@ class Difference:
 
 def _most(weight: Floats, expected: Floats, extremes: Floats) -> Floats:
     """The most that each weighted outcome can add to what was expected."""
-    return np.asarray((weight * (extremes - expected)).max(axis=0).clip(0))
+    return np.asarray(
+        (weight * (np.where(weight > 0, extremes[1], extremes[0]) - expected)).clip(0)
+    )

@@ -1,16 +1,14 @@
 """Scoring ways of acting on one sample, and turning the scores into gains and verdicts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pkgutil import resolve_name
 
 import numpy as np
 
-from ohrl.arrays import Floats
-from ohrl.evaluation.candidates import (
-    choices_of,
-)
+from ohrl.arrays import Bools, Floats, Ints
+from ohrl.evaluation.candidates import choices_of
 from ohrl.evaluation.choices import Choices
 from ohrl.evaluation.confounders import next_confounder
 from ohrl.evaluation.difference import Difference
@@ -25,6 +23,7 @@ from ohrl.registry import ESTIMATORS
 
 _MOST_INSTABILITY = 2 / np.pi
 """What choosing between two tied actions adds to the variance of a cross-validated gain."""
+_CONTENDERS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +119,8 @@ class Judge:
         if self.limits.unbounded(difference):
             return least, most
         further = min(sum(x.instability for x in both), _MOST_INSTABILITY * difference.variance)
-        extremes = np.vstack([self.limits.outcomes(x.score) for x in (one, other or self.logged)])
+        ends = np.vstack([self.limits.outcomes(x.score) for x in (one, other or self.logged)])
+        extremes = np.array([ends.min(axis=0), ends.max(axis=0)])
         low, high = difference.interval(extremes, further)
         if any(map(self.disagreement, both)):
             checked = [(each.checks[1] or each.score).value for each in both]
@@ -131,23 +131,46 @@ class Judge:
     def disagreement(self, one: Scored) -> bool:
         """Whether the estimate that weights whole episodes contradicts the score."""
         check, sample = one.checks[1], self.sample
+        if check is None or check.high is None:
+            return False
         value = float(sample.start @ one.score.values[sample.source])
-        return bool(check and check.contradicts(value, Difference.of(sample, one.score).variance))
+        return check.contradicts(value, Difference.of(sample, one.score).variance)
 
     def over_single_action(self, one: Scored) -> Gain:
         """The gain over the best of the policies that take one action wherever it is allowed.
 
-        To beat the best is to beat each, so the interval starts at the least of their lower ends.
+        The most promising few are scored, and the interval is that of the best of them. To beat
+        the best is to beat each, so while it shows a gain the others are scored too, and it starts
+        at the least of their lower ends.
         """
         log, state = self.sample.log, self.sample.state
-        allowed, gains = log.problem.allowed(log.states, log.offered())[state], []
-        for action in np.unique(log.action):
+        allowed = log.problem.allowed(log.states, log.offered())[state]
+
+        def over(action: int) -> Gain:
             always = certain(log.problem, np.where(allowed[:, action], action, -1))
             name = sql_literal(log.problem.actions[action])
-            gains.append(self.gain(name, one, self.scored(Choices.outright(always))))
+            return self.gain(name, one, self.scored(Choices.outright(always)))
+
+        promising, rows = self._by_promise(allowed), np.bincount(log.action, self.sample.weight)
+        gains = [over(action) for action in np.sort(promising[:_CONTENDERS])]
+        for action in sorted(promising[_CONTENDERS:], key=rows.__getitem__):  # the hardest first
+            if min(gain.low for gain in gains) <= 0:
+                break
+            gains.append(over(action))
         best, low = max(gains, key=lambda gain: gain.against_value), min(g.low for g in gains)
-        verdict = verdict_of(low, best.high)
-        return Gain(best.name, best.value, best.against_value, best.gain, low, best.high, verdict)
+        return replace(best, low=low, verdict=verdict_of(low, best.high))
+
+    def _by_promise(self, allowed: Bools) -> Ints:
+        """The logged actions, by their advantage over the logged behaviour in its own states.
+
+        That is the gain of always taking one, to first order; for single decisions, exactly.
+        """
+        sample, logged = self.sample, self.logged.score
+        taken = sample.source, sample.log.action
+        weight = logged.visits * allowed[taken] / self._estimator.behaviour[taken].clip(1e-3)
+        advantage = np.bincount(taken[1], weight * (logged.outcome - logged.values[taken[0]]))
+        actions = np.flatnonzero(np.bincount(taken[1]))
+        return actions[np.argsort(-advantage[actions], kind="stable")]
 
     def over_baseline(self, one: Scored) -> Gain | None:
         """The gain over the problem's `baseline` rule, if it has one."""

@@ -48,10 +48,7 @@ class Regressions:
         ]
         self.telling: set[int] = set()
         """Those of them that some regression so far has needed."""
-        contrasts = action_contrasts(log.problem)
-        own = contrasts[:, self._action]
-        centred = (contrasts - own.mean(axis=1, keepdims=True))[np.ptp(own, axis=1) > 0]
-        self._loadings = np.vstack([np.ones(contrasts.shape[1]), centred])
+        self._contrasts = action_contrasts(log.problem)
 
     def behaviour(self) -> Floats:
         """By context and action: the probability that the log takes it."""
@@ -66,11 +63,22 @@ class Regressions:
         chances[:, taken] = class_chances(odds)
         return chances
 
-    def outcome(self, target: Floats, weight: Floats, *, probes: bool = True) -> Floats:
-        """By context and action: the mean of `target`, which has an entry per transition."""
-        design = self._loadings[:, self._action]
+    def outcome(
+        self, target: Floats, weight: Floats, *, probes: bool = True, needed: Bools | None = None
+    ) -> Floats:
+        """By context and action: the mean of `target`, which has an entry per transition.
+
+        If only a few actions are `needed`, the others are not told apart.
+        """
+        contrasts = self._contrasts
+        if needed is not None and needed.sum() < len(contrasts):
+            contrasts = np.eye(len(needed))[needed]
+        own = contrasts[:, self._action]
+        centred = (contrasts - own.mean(axis=1, keepdims=True))[np.ptp(own, axis=1) > 0]
+        loadings = np.vstack([np.ones(contrasts.shape[1]), centred])
+        design = loadings[:, self._action]
         loss = SquaredLoss(target[self._rows], self._weight(weight), self._fold, design)
-        return np.asarray(self._fit(loss, 1, probes) @ self._loadings)
+        return np.asarray(self._fit(loss, 1, probes) @ loadings)
 
     def mean(self, target: Floats) -> Floats:
         """By context: the mean of `target`, whatever the action."""
