@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from math import inf
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from ohrl.errors import InputError, unknown
 from ohrl.registry import LEARNERS
@@ -48,6 +48,7 @@ class Options:
     reweight: bool = False
     smoothing: Literal["auto"] | int = "auto"
     seed: int = 0
+    draft: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not callable(self.learner) and str(self.learner) not in LEARNERS:
@@ -79,6 +80,15 @@ class Options:
                 if not isinstance(value, type(default)) or value != default:
                     raise InputError(f"`{name}` has no effect without --learner {learner}")
         return self
+
+
+class Draft(Options):
+    """The options for a fold of a cross-fit, in which a slow learner may do less work.
+
+    One that does so sets `fitted["draft"]`, and the intervals then allow for a better policy.
+    """
+
+    draft = True
 
 
 def check_count(name: str, value: Any, least: int) -> None:

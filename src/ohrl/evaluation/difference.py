@@ -51,7 +51,7 @@ class Difference:
         return float(np.sum(deviations**2 / self.sample.repeats)) + self.hidden_variance
 
     def interval(self, extremes: Floats, further: float = 0) -> tuple[float, float]:
-        """The interval, given each context's worst and best outcome (rows) and a `further` variance."""
+        """The interval, given each context's worst and best outcome, and a `further` variance."""
         sample, first = self.sample, self.first
         units = kish(sample.by_unit(np.abs(self.weight)), sample.repeats)
         if sample.log.group is not None:  # as in Welch's test, the side with fewer groups counts
