@@ -52,6 +52,9 @@ _NARROW_RESULTS = ("date_part", "extract", "length", "strpos")
 _TEMPORAL = frozenset(["date", "datetime", "interval", "strptime", "time", "timestamp"])
 _WIDER_TYPES = {"int": "bigint", "integer": "bigint", "real": "double"}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_BOUNDING = ("<", "<=", "=", "between", "in")
+_IS_A_NUMBER = ("<", "1e308")
+"""False for NaN in every engine that has one, and valid SQL in those that do not."""
 _CHAINING = frozenset([*"+-*/%", "||", "::", "and", "or", "not", "is", "in"])
 _COMPARING = frozenset(["=", "==", "!=", "<>", *_ORDERINGS, "like", "ilike"])
 _RESERVED = frozenset(
@@ -110,7 +113,8 @@ class Scope:
 
     `columns` gives each column's type, `labels` the values of those whose values are declared,
     `define` named expressions, and `parameters` constants. Only in a `sequential` scope, whose
-    table has the columns `EPISODE` and `ORDER`, may `LEAD` and `LAG` read other rows.
+    table has the columns `EPISODE` and `ORDER`, may `LEAD` and `LAG` read other rows. In the
+    `gappy` columns NaN may stand for NULL.
     """
 
     columns: Mapping[str, pl.DataType | None]
@@ -119,6 +123,9 @@ class Scope:
     parameters: Mapping[str, Label] = field(default_factory=dict)
     sequential: bool = False
     verbatim: bool = False
+    gappy: frozenset[str] = frozenset()
+    asserted: bool = True
+    """Whether only AND and OR stand above the term, so that false does as well as NULL."""
 
     def compile(self, text: str) -> pl.Expr:
         """Return the expression for Polars, or raise an error that says what is wrong with it."""
@@ -160,6 +167,9 @@ class Scope:
             return _NULL if node.value is None else _literal(node.value)
         if node.form == "name":
             return self._name(node, within)
+        joins = node.form == "group" or (node.form == "logic" and node.parts[0] != "not")
+        if self.gappy and self.asserted and not joins:
+            return self._false_for_nan(node, within)
         if node.form == "call" and node.parts[0] not in FUNCTIONS:
             raise unknown("function", node.parts[0], sorted(FUNCTIONS))
         parts: list[_Term | str] = []
@@ -177,6 +187,17 @@ class Scope:
         term = self._construct(node.form, parts)
         nan = any(p.nan if isinstance(p, _Term) else p in _MAY_GIVE_NAN for p in parts)
         return replace(term, nan=nan)
+
+    def _false_for_nan(self, node: SyntaxNode, within: tuple[str, ...]) -> _Term:
+        """Compile a test so that NaN fails it. A plain test of one column needs only a bound."""
+        nodes = [part for part in node.parts if isinstance(part, SyntaxNode)]
+        first, *others = [part for part in nodes if part.form != "literal"] or nodes or [node]
+        plain = node.form in ("comparison", "between", "in") and first.form == "name"
+        if others or not plain or first.value not in self.gappy:
+            return replace(self, asserted=False)._term(node, within)
+        test, column = replace(self, gappy=frozenset())._term(node, within), quoted(first.value)
+        bounded = any(a == column and b in _BOUNDING for a, b in pairwise(test.tokens))
+        return test if bounded else _joined(test, "and", column, *_IS_A_NUMBER)
 
     def _unmended(self, form: str, parts: _Parts) -> _Term:
         """Join a node's parts as they are, except that labels get the type of their variable."""
@@ -235,6 +256,8 @@ class Scope:
         bare = node.parts and name not in self.columns  # perhaps a word of SQL, as in extract(year…
         temporal = (dtype := self.columns.get(name)) is not None and dtype.is_temporal()
         token, labels = name if bare else quoted(name), self.labels.get(name)
+        if name in self.gappy:
+            return _Term(["case", "when", token, *_IS_A_NUMBER, "then", token, "end"], False)
         return _Term([token], constant=False, temporal=temporal, name=name, labels=labels)
 
     def _comparison(self, terms: list[_Term], signs: list[str]) -> _Term:

@@ -64,7 +64,13 @@ def any_of(conditions: Iterable[str]) -> str:
 
 
 def _written(problem: Problem, text: Label, parameters: Mapping[str, Label]) -> str:
-    return replace(problem.scope, parameters=parameters).written_out(spelling(text))
+    """A condition that holds where it does for ohrl, even if NaN stands for an unknown number."""
+    gappy = frozenset(
+        v.name
+        for v in problem.space
+        if v.type == "number" or (None in v.labels and v.labels.series.dtype.is_numeric())
+    )
+    return replace(problem.scope, parameters=parameters, gappy=gappy).written_out(spelling(text))
 
 
 def _any_live(tasks: Iterable[tuple[str, str]]) -> str:

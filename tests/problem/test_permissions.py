@@ -1,0 +1,34 @@
+from itertools import product
+
+import numpy as np
+import polars as pl
+import pytest
+
+from ohrl import Problem
+from ohrl.problem.permissions import permissions
+
+
+def permission(text):
+    state, define = dict.fromkeys("xy", "number"), {"high": "x > 0"}
+    task = Problem(gamma=0.9, state=state, actions=["a", "b"], define=define, allow={"b": text})
+    return task, permissions(task)[1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["x > 0", "0 <= x", "x <> 1 OR y < 0", "NOT x < 0", "NOT high", "high AND y IN (1, 2)",
+     "x IS NULL OR x < 0", "x = y", "x + y > 0", "-2 < x < 0", "x NOT BETWEEN 0 AND 2",
+     "coalesce(x, 1) = 1", "(x < 0) = false"],
+)  # fmt: skip
+def test_plain_polars_allows_the_same_where_nan_stands_for_unknown(text):
+    task, sql = permission(text)
+    states = np.array(list(product([-1, 1, np.nan], repeat=2)))
+    expected = task.allowed(states)[:, 1].tolist()
+    assert any(expected) and not all(expected)
+    frame = pl.DataFrame(states, ["x", "y"])
+    for table in (frame, frame.fill_nan(None)):
+        assert table.select(pl.sql_expr(sql).fill_null(False)).to_series().to_list() == expected
+
+
+def test_a_test_that_nan_fails_anyway_is_left_as_written():
+    assert permission("x < 5 AND y BETWEEN 1 AND 2")[1] == "x < 5 AND y BETWEEN 1 AND 2"
