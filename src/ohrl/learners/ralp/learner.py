@@ -35,6 +35,7 @@ from ohrl.learners.ralp.relevance import StateRelevance, by_state, is_option
 from ohrl.learners.ralp.solver import RALPSolution, Solver
 from ohrl.learners.ralp.table import table_ralp
 from ohrl.logs.counts import Counts
+from ohrl.logs.folds import folds
 from ohrl.logs.log import Log
 from ohrl.logs.rewards import complete_cases
 from ohrl.model.mdp import MDP
@@ -46,9 +47,8 @@ from ohrl.problem.problem import Problem
 
 MOST_SMOOTHING = 1000
 
-_HELD_OUT = 0.25
+_FOLDS = 4
 _FEWEST_TO_SPLIT = 40
-_FEWEST_EPISODES = 20
 _MOST_COPIES = 100_000
 _MDP_NEIGHBOURS, _LANDINGS = 5, 4
 
@@ -129,7 +129,7 @@ class _SampledRALP:
 
     def _path(self, whole: Program, rho: Floats) -> tuple[list[PathPoint], str]:
         """The path of ψ on three quarters of the log; on all of it, if it cannot spare any."""
-        held = _held_out(self._log, self._options.seed)
+        held = folds(self._log, _FOLDS, self._options.seed) == 0
         fitted, scored = (self._part(rows, rho) for rows in (~held, held))
         if fitted is None or scored is None:
             return psi_path(whole, whole), "in sample"
@@ -182,12 +182,3 @@ class _SampledRALP:
         transition = csr_array(entries, shape=(len(first), len(states)))
         reward = sum_by(pair, share * steps.reward, len(first))
         return MDP(steps.row[first], steps.action[first], reward, transition)
-
-
-def _held_out(log: Log, seed: int) -> Bools:
-    """A quarter of the episodes or, if they are few, of the transitions."""
-    units = np.arange(len(log))
-    if log.episode is not None and len(first := group(log.episode)[0]) >= _FEWEST_EPISODES:
-        units = np.searchsorted(log.episode[first], log.episode)
-    order = np.random.default_rng([seed, 4]).permutation(units.max() + 1)
-    return np.asarray(order[units] < _HELD_OUT * len(order))
