@@ -85,3 +85,12 @@ def test_all_adds_the_value_of_each_allowed_action_with_evidence():
     found = ohrl.act(policy, pl.DataFrame({"s": ["B", "A"], "value_x": [7, 7]}), all=True)
     assert found.select("value_x", "value_y", "value_z").rows() == [(3, None, None), (1, 2, None)]
     assert found["given_value_x"].to_list() == [7, 7]
+
+
+def test_a_row_of_units_is_not_taken_for_a_state():
+    task = Problem(gamma=0.9, horizon=1, state={"s": "category", "dose": "number"})
+    log = {"s": ["A", "B"], "dose": [1, 2], "action": ["x", "y"], "reward": [1, 2]}
+    policy = ohrl.fit(log, task, learner="lspi")
+    with pytest.raises(InputError, match="row 1 seems to be a row of units"):
+        ohrl.act(policy, {"s": [None, "A"], "dose": ["-", "1"]})
+    assert len(ohrl.act(policy, {"s": [None, "A"], "dose": ["NA", "1"]})) == 2

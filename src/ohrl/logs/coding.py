@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ohrl.arrays import Ints, States, group, pack
+from ohrl.arrays import Bools, Ints, States, group, pack
 from ohrl.logs.fields import Fields
 from ohrl.problem.labels import Label, Labels
 from ohrl.problem.problem import Problem
@@ -43,6 +43,16 @@ def variable_codes(fields: Fields, variable: Variable, column: pl.Series) -> NDA
         codes = fields.label_column(column, True).codes(list(variable.labels))
     unknown = variable.labels.get(None)
     return codes if unknown is None else np.where(codes == unknown, -1, codes)
+
+
+def all_unknown(columns: Sequence[NDArray[Any]]) -> Bools:
+    """The rows in which no variable has a value."""
+    unknown = np.ones(len(columns[0]), dtype=bool)
+    for codes in columns:
+        unknown &= np.isnan(codes) if codes.dtype.kind == "f" else codes < 0
+        if not unknown.any():
+            break
+    return unknown
 
 
 def has_only_labels_of(fields: Fields, known: Problem) -> bool:

@@ -1,15 +1,11 @@
 """Checking the cells of a log's table, and turning them into arrays."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from ohrl.arrays import Bools, Floats, Ints, States
 from ohrl.errors import InputError
-from ohrl.logs.coding import distinct_states, variable_codes
+from ohrl.logs.coding import all_unknown, distinct_states, variable_codes
 from ohrl.logs.fields import Fields
 from ohrl.logs.layout import LogLayout
 from ohrl.logs.order import read_ids, read_times, row_ids
@@ -95,9 +91,9 @@ def _states(
     ]
     if not after:
         return *distinct_states(space, before), np.full(size, -1)
-    if (absent := _all_unknown(after)).any():
+    if (absent := all_unknown(after)).any():
         excused = fields.closing | terminated
-        if _all_unknown(before)[~fields.closing].any():  # so that is a state, too
+        if all_unknown(before)[~fields.closing].any():  # so that is a state, too
             absent &= excused
         elif not ("episode" in fields.optional or problem.log.ends or problem.horizon == 1):
             complaint = "{} gives no next state, though the row is not marked as an ending"
@@ -110,16 +106,6 @@ def _states(
     states, place = distinct_states(space, before, after)
     place[size:][absent] = -1
     return states, place[:size], place[size:]
-
-
-def _all_unknown(columns: Sequence[NDArray[Any]]) -> Bools:
-    """The rows in which no variable has a value."""
-    unknown = np.ones(len(columns[0]), dtype=bool)
-    for codes in columns:
-        unknown &= np.isnan(codes) if codes.dtype.kind == "f" else codes < 0
-        if not unknown.any():
-            break
-    return unknown
 
 
 def _times(fields: Fields, layout: LogLayout) -> tuple[Readings | None, Bools]:

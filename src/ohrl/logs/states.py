@@ -1,13 +1,17 @@
 """Tables of states: to be decided by a policy, or with the actions of a rule of the user's own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ohrl.arrays import Bools, Ints, States, group
 from ohrl.errors import InputError
 from ohrl.logs.coding import (
+    all_unknown,
     distinct_states,
     variable_codes,
     with_labels,
@@ -92,11 +96,23 @@ def _states(fields: Fields, rule: bool) -> StateTable:
         variable_codes(fields, variable, columns[variable.name])
         for variable in problem.space.observed
     ]
+    _refuse_units(fields.table, codes)
     if space.horizon:
         codes.append(_steps(fields, rule))
     states, place = distinct_states(problem.space, codes)
     mask = fields.mask("mask", problem.actions, False)
     return StateTable(fields.table, with_unknowns(problem, states), states, place, mask)
+
+
+def _refuse_units(table: Table, codes: Sequence[NDArray[Any]]) -> None:
+    """Refuse a first row that alone has no known variable, and holds only dashes for "no unit"."""
+    if len(table) > 1 and np.flatnonzero(all_unknown(codes)).tolist() == [0]:
+        written = {str(cell).strip() for cell in table.frame.row(0) if cell is not None} - {""}
+        if written and written <= set("-–—"):
+            raise InputError(
+                f"{table.where(0)} seems to be a row of units; delete it, or if it is a state in "
+                "which nothing is known, write NA in its cells"
+            )
 
 
 def _column(fields: Fields, variable: Variable, rule: bool) -> pl.Series:
