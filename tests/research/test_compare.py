@@ -193,3 +193,14 @@ def test_a_function_that_draws_its_action_is_not_valued_as_if_it_did_not():
 
     with pytest.raises(ohrl.InputError, match="only a policy without chance"):
         ohrl.compare("taxi", dithering, [10], seeds=1)
+
+
+def test_an_edited_table_is_not_replaced(tmp_path):
+    for budget in (5, 6):
+        ohrl.compare(SMALL, north, [budget], seeds=1, out=tmp_path)
+    (table := tmp_path / "runs.csv").write_text(edited := table.read_text() + "my remark\n")
+    with pytest.raises(ohrl.InputError, match=r"runs\.csv was edited"):
+        ohrl.compare(SMALL, north, [5], seeds=1, out=tmp_path)
+    assert table.read_text() == edited
+    ohrl.compare(SMALL, north, [5], seeds=1, out=tmp_path, overwrite=True)
+    assert "remark" not in table.read_text()

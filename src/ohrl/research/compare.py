@@ -12,7 +12,7 @@ import numpy as np
 
 import ohrl
 from ohrl.errors import InputError, at, unknown
-from ohrl.files import PathLike, exclusive, write_whole
+from ohrl.files import PathLike, exclusive
 from ohrl.options import EPISODES, SAMPLES, check_count
 from ohrl.parallel import Workers
 from ohrl.problem.problem import Problem
@@ -32,7 +32,7 @@ from ohrl.tables.write import table_bytes
 from ohrl.workflows.cache_key import cache_key
 from ohrl.workflows.collect import name_of
 from ohrl.workflows.problems import load_problem
-from ohrl.workflows.results import require_no_edits
+from ohrl.workflows.results import require_no_edited_tables, write_tables
 from ohrl.workflows.simulator_version import simulator_version
 
 
@@ -65,7 +65,7 @@ def compare(
         keep: The folder that keeps finished runs for the next call. Default: `runs/` in `out`.
         exact: Value policies in the simulator's published model, if there is one.
         episodes: Otherwise, the episodes to simulate for each value.
-        overwrite: Make the saved runs again.
+        overwrite: Make the saved runs again, and replace files that were edited.
         jobs: How many local processes to use; -1 means one for each core.
         scheduler: The address of a Dask scheduler, whose workers are used instead.
         **options: The fields of `Options`, for `ralp` and the methods named after a sampler.
@@ -77,7 +77,7 @@ def compare(
     sizes, folder = _sorted_budgets(budgets), None if out is None else Path(out)
     cache = folder and folder / "runs" if keep is None else Path(keep)
     if folder and not overwrite:
-        require_no_edits(folder, ["report.html"])
+        require_no_edited_tables(folder, ["curves.csv", "runs.csv"])
     with exclusive(folder / "curves.csv") if folder else nullcontext():
         scorer = Scorer(problem, exact, episodes)
         if overwrite and cache:
@@ -87,8 +87,9 @@ def compare(
             from ohrl.research.comparison_page import comparison_page
 
             tables = {"curves.csv": result.table(), "runs.csv": result.runs()}
-            files = {folder / name: table_bytes(table, name) for name, table in tables.items()}
-            write_whole(files | {folder / "report.html": comparison_page(result).html().encode()})
+            files = {name: table_bytes(table, name) for name, table in tables.items()}
+            files["report.html"] = comparison_page(result).html().encode()
+            write_tables(folder, files, overwrite)
     return result
 
 

@@ -1,7 +1,8 @@
 """The folder of a policy: its file, and the tables and the report that belong to that file.
 
 A file is replaced unasked only if it is as ohrl wrote it. `policy.npz` records a hash of each table
-written with it, and a report carries its own.
+written with it, and a report carries its own. The tables of `compare` and `reproduce`, which have
+no policy, have their hashes in a hidden file.
 """
 
 import hashlib
@@ -22,6 +23,7 @@ from ohrl.policy.short_rule import ShortRule
 from ohrl.tables.write import table_bytes
 
 _FILE, _REPORT, _TABLES = "policy.npz", "report.html", ("policy.csv", "policy.sql")
+_RECORD = ".written.json"
 
 
 def claimed(folder: Path | None, report: bool, overwrite: bool) -> AbstractContextManager[None]:
@@ -36,11 +38,15 @@ def claimed(folder: Path | None, report: bool, overwrite: bool) -> AbstractConte
 def require_no_edits(folder: Path, names: Iterable[str]) -> None:
     """Raise if one of these files is there, and is not as ohrl wrote it."""
     for path in filter(_is_users, (folder / name for name in names)):
-        samples = ", which on `run` also discards the samples" * (folder / "log.parquet").exists()
-        raise InputError(
-            f"{path} was edited, or ohrl did not write it; move it, write elsewhere, "
-            f"or pass --overwrite{samples}"
-        )
+        raise _edited(path)
+
+
+def _edited(path: Path) -> InputError:
+    samples = ", which on `run` also discards the samples" * path.with_name("log.parquet").exists()
+    return InputError(
+        f"{path} was edited, or ohrl did not write it; move it, write elsewhere, "
+        f"or pass --overwrite{samples}"
+    )
 
 
 def write_policy(policy: Policy, folder: Path, rule: ShortRule | None = None) -> None:
@@ -54,11 +60,45 @@ def write_policy(policy: Policy, folder: Path, rule: ShortRule | None = None) ->
     write_whole(files, removing=[folder / name for name in stale])
 
 
+def require_no_edited_tables(folder: Path, names: Iterable[str]) -> None:
+    """Raise if the report or one of these files is there, and is not as `write_tables` left it.
+
+    Release 0.1.0 kept no hashes, so there an unedited report vouches for the tables.
+    """
+    require_no_edits(folder, [_REPORT])
+    recorded = _recorded(folder)
+    for name in names if recorded or not (folder / _REPORT).is_file() else ():
+        if (contents := _contents(folder / name)) and _hash(contents) != recorded.get(name):
+            raise _edited(folder / name)
+
+
+def write_tables(folder: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
+    """Write a report and its tables, unless one was edited in the meantime."""
+    if not overwrite:
+        require_no_edited_tables(folder, files)
+    hashes = _recorded(folder) | {name: _hash(contents) for name, contents in files.items()}
+    files = {_RECORD: json.dumps(hashes).encode(), **files}
+    write_whole({folder / name: contents for name, contents in files.items()})
+
+
+def _recorded(folder: Path) -> dict[str, str]:
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(_contents(folder / _RECORD)))
+    return {}
+
+
+def _contents(path: Path) -> bytes:
+    """A file's bytes; none if there is no such file."""
+    if not path.is_file():
+        return b""
+    with writing(path):
+        return path.read_bytes()
+
+
 def _is_users(path: Path) -> bool:
     """Whether there is a file here, and it is not as ohrl wrote it."""
-    with writing(path) if path.is_file() else nullcontext():
-        if not (path.is_file() and (contents := path.read_bytes())):
-            return False
+    if not (contents := _contents(path)):
+        return False
     if path.name == _FILE:
         return b"header.npy" not in contents
     if path.name == _REPORT:

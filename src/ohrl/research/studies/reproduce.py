@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 import polars as pl
 
 from ohrl.errors import require_known
-from ohrl.files import PathLike, exclusive, write_whole
+from ohrl.files import PathLike, exclusive
 from ohrl.options import check_count
 from ohrl.pages.blocks import Block, Figure, Notes, Section
 from ohrl.pages.page import Page
@@ -19,7 +19,7 @@ from ohrl.research.run_cache import clear_cache
 from ohrl.research.studies.study import Study, StudyResult, StudySettings
 from ohrl.tables.write import table_bytes
 from ohrl.words import plural
-from ohrl.workflows.results import require_no_edits
+from ohrl.workflows.results import require_no_edited_tables, write_tables
 
 STUDIES = {
     **{f"h{k}": f"hierarchies:h{k}" if k != 6 else "divergence:h6" for k in range(1, 8)},
@@ -84,7 +84,7 @@ def reproduce(
         out: A folder for `claims.json`, `report.html`, `figures/`, `tables/` and `runs/`.
         quick: Use few seeds and small budgets.
         seed: Seeds everything random.
-        overwrite: Make again the runs that the folder keeps.
+        overwrite: Make again the runs that the folder keeps, and replace files that were edited.
         jobs: How many local processes to use; -1 means one for each core.
         scheduler: The address of a Dask scheduler, whose workers are used instead.
     """
@@ -92,12 +92,12 @@ def reproduce(
     check_count("seed", seed, 0)
     settings = StudySettings(quick, seed, Workers(jobs=jobs, scheduler=scheduler), folder / "runs")
     if not overwrite:
-        require_no_edits(folder, ["report.html"])
+        require_no_edited_tables(folder, ["claims.json"])
     with exclusive(folder / "claims.json"):
         if overwrite:
             clear_cache(settings.runs)
         result = Reproduction({name: study(settings) for name, study in chosen.items()}, quick)
-        _write(result, folder)
+        write_tables(folder, _files(result), overwrite)
     return result
 
 
@@ -112,7 +112,7 @@ def _chosen(names: list[str]) -> dict[str, Study]:
     }
 
 
-def _write(result: Reproduction, folder: Path) -> None:
+def _files(result: Reproduction) -> dict[str, bytes]:
     texts = {"claims.json": json.dumps(result.claims(), indent=2) + "\n"}
     texts["report.html"] = _page(result).html()
     tables: dict[str, pl.DataFrame] = {}
@@ -120,8 +120,8 @@ def _write(result: Reproduction, folder: Path) -> None:
         figures = [block for block in found.evidence if isinstance(block, Figure)]
         texts |= {f"figures/{name}-{k}.svg": each.svg for k, each in enumerate(figures, 1)}
         tables |= {f"tables/{name}-{title}.csv": each for title, each in found.tables.items()}
-    files = {folder / name: text.encode() for name, text in texts.items()}
-    write_whole(files | {folder / name: table_bytes(t, name) for name, t in tables.items()})
+    files = {name: text.encode() for name, text in texts.items()}
+    return files | {name: table_bytes(table, name) for name, table in tables.items()}
 
 
 def _page(result: Reproduction) -> Page:
