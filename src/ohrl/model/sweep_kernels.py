@@ -6,7 +6,7 @@ Indices are unsigned, which spares every access a test for counting from the end
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ohrl.arrays import Floats, Ints
 from ohrl.compiled import compiled
@@ -37,10 +37,11 @@ class SparseRows(NamedTuple):
         return self._replace(reward=self.reward[first:stop], starts=self.starts[first : stop + 1])
 
     @classmethod
-    def room_for_a_policy(cls, mdp: MDP) -> "SparseRows":
+    def room_for_a_policy(cls, mdp: MDP, precision: DTypeLike) -> "SparseRows":
         """Room for a row per state. The part that is never written takes no memory."""
         starts, entries = np.zeros(mdp.size + 1, np.uint32), mdp.transition.nnz
-        return cls(np.empty(mdp.size), starts, np.empty(entries, np.uint32), np.empty(entries))
+        reward, chances = np.empty(mdp.size, precision), np.empty(entries, precision)
+        return cls(reward, starts, np.empty(entries, np.uint32), chances)
 
 
 @compiled(error_model="numpy")
@@ -50,16 +51,16 @@ def back_up(rows: SparseRows, gamma: float, values: Floats, out: Floats) -> None
     A block's values are fetched in one flat loop, so that many cache misses are served at once.
     """
     reward, starts, targets, chances = rows
-    terms = np.empty(0)
+    terms = np.empty(0, out.dtype)
     for first in range(0, len(out), _BLOCK):
         stop, opening = min(first + _BLOCK, len(out)), starts[first]
         wanted, weights = targets[opening : starts[stop]], chances[opening : starts[stop]]
         if len(wanted) > len(terms):
-            terms = np.empty(2 * len(wanted))
+            terms = np.empty(2 * len(wanted), out.dtype)
         for place in range(len(wanted)):
             terms[place] = weights[place] * values[wanted[place]]
         for row in range(np.uint32(first), np.uint32(stop)):
-            mean = 0.0
+            mean = out.dtype.type(0)
             for entry in range(starts[row] - opening, starts[row + 1] - opening):
                 mean += terms[entry]
             out[row] = reward[row] + gamma * mean

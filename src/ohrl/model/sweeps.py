@@ -4,7 +4,8 @@ Problem: V = maxₐ (r + γPV), for γ < 1.
 Method: a round picks the best actions, and then sweeps over that policy's rows alone.
 
 - While the policy mixes fast, all states soon drift by one amount d per sweep. Sweeps take the
-  drift out, and its whole series, d/(1 − γ), is added at once.
+  drift out, and its whole series, d/(1 − γ), is added at once. They wait on memory, so they find a
+  correction to the values in single precision (iterative refinement).
 - Otherwise sweeps update in place (Gauss-Seidel), upward from a lower bound, and take first the
   states nearest to where value arises. A slow evaluation is extrapolated from its last moves
   (reduced rank extrapolation). Whenever the rounds have cost as much as factoring would, one policy
@@ -34,6 +35,8 @@ _MIXING = 0.85
 """A policy mixes fast if each sweep narrows the range of the changes by this, besides γ."""
 _BLOCKS, _DRIFT_STEP = 16, 1 / 8
 """A relative sweep takes this many blocks of states; each adds this share of its mean to d."""
+_ROUGH_ROUNDING = 4e-6
+"""In single precision, the changes of an evaluation can fall to this share of the first."""
 _ENOUGH_MIXED = 0.4
 _ENOUGH_IN_PLACE = 0.03
 """An evaluation ends once its changes are this share of those that the new actions made."""
@@ -71,10 +74,9 @@ class _SweepSolver:
 
     def __init__(self, mdp: MDP, gamma: float, tolerance: float, values: Floats) -> None:
         self.mdp, self.gamma, self.tolerance, self.values = mdp, gamma, tolerance, values
-        self.rows, self.chain = (
-            kernels.SparseRows.of(mdp),
-            kernels.SparseRows.room_for_a_policy(mdp),
-        )
+        self.rows = kernels.SparseRows.of(mdp)
+        self.chain = kernels.SparseRows.room_for_a_policy(mdp, np.float64)
+        self._rough_chain = kernels.SparseRows.room_for_a_policy(mdp, np.float32)
         self.choice, self.rounds = np.full(mdp.size, -1), 0
         self._q, self._spare = np.empty(len(mdp.state)), np.empty(mdp.size)
         self._switched, self._held, self._repeats = 0, np.full(mdp.size, -1), False
@@ -102,41 +104,34 @@ class _SweepSolver:
         error = (self.gamma * change + ROUNDING * _max_norm(self.values)) / (1 - self.gamma)
         return Solution(self.values, self._q, self.choice, status, error, self.rounds)
 
-    def _follow(self, *, repeat: bool) -> float:
-        """Copy the chosen rows into `chain`. Returns the new rows' top chance of ending."""
-        if kernels.make_room(self.rows, self.choice, self.chain) or repeat != self._repeats:
+    def _follow(self, chain: kernels.SparseRows, *, repeat: bool) -> float:
+        """Copy the chosen rows into a chain. Returns the new rows' top chance of ending."""
+        if kernels.make_room(self.rows, self.choice, chain) or repeat != self._repeats:
             self._held[:], self._repeats = -1, repeat
-        return kernels.follow(self.rows, self.gamma, self.choice, self._held, repeat, self.chain)
+        return kernels.follow(self.rows, self.gamma, self.choice, self._held, repeat, chain)
 
     def evaluate_mixing(self) -> bool:
-        """Evaluate the last backup's policy if it never ends and mixes fast; say whether it did."""
-        if self.rounds > _PATIENCE or self._follow(repeat=False) > LEAK:
-            return False
-        width, drift = float(np.ptp(self._spare)), self.gamma * float(self._spare.mean())
-        enough = max(width * min(_ENOUGH_MIXED, self._switched / self.mdp.size), self.attainable())
-        while True:
-            change, drift = self._relative_sweep(drift)
-            if change <= enough / 2:
-                self.values += drift / (1 - self.gamma)
-                return True
-            if not change <= (width := width * self.gamma * _MIXING) * 1.5:
-                return False
+        """Evaluate the last backup's policy if it never ends and mixes fast; say whether it did.
 
-    def _relative_sweep(self, drift: float) -> tuple[float, float]:
-        """One sweep of relative value iteration, h ← r − d + γPh, in place and block by block.
-
-        The drift d is what all values gain in a sweep. Returns the largest change, and a better d.
+        Sweeps find the correction u = Δ + γPu to the values before the backup, which changed by Δ.
         """
-        change, blocks = 0.0, min(_BLOCKS, self.mdp.size)
-        for first, stop in pairwise(self.mdp.size * k // blocks for k in range(blocks + 1)):
-            changes = self._spare[: stop - first]
-            kernels.back_up(self.chain.part(first, stop), 1.0, self.values, changes)
-            changes -= self.values[first:stop]
-            changes -= drift
-            self.values[first:stop] += changes
-            change = max(change, _max_norm(changes))
-            drift += _DRIFT_STEP * float(changes.mean())
-        return change, drift
+        chain = self._rough_chain
+        if self.rounds > _PATIENCE or self._follow(chain, repeat=False) > LEAK:
+            return False
+        width, mean = float(np.ptp(self._spare)), float(self._spare.mean())
+        share = np.clip(self._switched / self.mdp.size, _ROUGH_ROUNDING, _ENOUGH_MIXED)
+        enough, scale = max(width * share, self.attainable()), width or 1.0
+        chain.reward[:] = (self._spare - mean) / scale
+        correction, drift = chain.reward.copy(), 0.0
+        while True:
+            change, drift = _relative_sweep(chain, correction, drift)
+            if change * scale <= enough / 2:
+                self.values -= self._spare
+                self.values += np.multiply(correction, scale, dtype=np.float64, out=self._spare)
+                self.values += (mean + scale * drift) / (1 - self.gamma)
+                return True
+            if not change * scale <= (width := width * self.gamma * _MIXING) * 1.5:
+                return False
 
     def improve(self, step: int) -> float:
         """One backup in place, and its largest change."""
@@ -147,7 +142,7 @@ class _SweepSolver:
 
     def evaluate_in_place(self, enough: float, steps: tuple[int, int], max_ratio: float) -> None:
         """Sweep over the policy's rows until no change is more than enough, or for a while."""
-        self._follow(repeat=True)
+        self._follow(self.chain, repeat=True)
         moves = np.empty((_MOVES, self.mdp.size))
         for move in moves:
             move[:] = self.values
@@ -169,6 +164,23 @@ class _SweepSolver:
         choice = break_ties_toward_goal(self.mdp, self._q, self.choice)
         system = System(self.mdp.follow(choice), self.gamma, factor=True)
         self.values = system.totals(of_choice(self.mdp.reward, choice))
+
+
+def _relative_sweep(chain: kernels.SparseRows, values: Floats, drift: float) -> tuple[float, float]:
+    """One sweep of relative value iteration, h ← r − d + γPh, in place and block by block.
+
+    The drift d is what all values gain in a sweep. Returns the largest change, and a better d.
+    """
+    change, size, blocks = 0.0, len(values), min(_BLOCKS, len(values))
+    for first, stop in pairwise(size * k // blocks for k in range(blocks + 1)):
+        changes = np.empty_like(values[first:stop])
+        kernels.back_up(chain.part(first, stop), 1.0, values, changes)
+        changes -= values[first:stop]
+        changes -= drift
+        values[first:stop] += changes
+        change = max(change, _max_norm(changes))
+        drift += _DRIFT_STEP * float(changes.mean())
+    return change, drift
 
 
 def _solve_in_place(run: _SweepSolver, start: Floats | None, rounds: int) -> Status:
