@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.sparse import csr_array, csr_matrix
+from scipy.sparse import coo_matrix, csr_array, csr_matrix
 
 import ohrl
 from ohrl.errors import InputError
@@ -13,7 +13,7 @@ def model(*rows):
 
 def test_repeated_rows_add_and_a_state_without_rows_is_terminal():
     mdp, states, actions = model((10, 3, 2, 0.25, 4), (10, 3, 2, 0.5, 0), (10, 3, 10, 0.25, 8))
-    assert (states, actions) == ((2, 10), (3,))
+    assert (states.to_list(), actions.to_list()) == ([2, 10], [3])
     assert (mdp.state.tolist(), mdp.action.tolist(), mdp.reward.tolist()) == ([1], [0], [3])
     assert mdp.transition.toarray().tolist() == [[0.75, 0.25]]
 
@@ -45,7 +45,7 @@ def test_text_labels_give_pairs_sorted_by_state_and_action():
     mdp, states, actions = model(
         ("b", "y", "a", 1, 1), ("a", "y", "b", 1, 2), ("a", "x", "a", 1, 3)
     )
-    assert (states, actions) == (("a", "b"), ("x", "y"))
+    assert (states.to_list(), actions.to_list()) == (["a", "b"], ["x", "y"])
     assert mdp.reward.tolist() == [3, 2, 1]
 
 
@@ -85,10 +85,22 @@ def test_each_layout_of_a_model_gives_its_values(states, actions, tmp_path):
         *[(p, r), (p.tolist(), r.tolist()), (p, each), {"P": p, "R": r}, tmp_path / "m.npz"],
         *[(list(map(csr_matrix, p)), r), (list(map(csr_array, p)), list(map(csr_array, each)))],
         *[(r, q), (r[s, a], csr_array(q[s, a]), s, a), table],
+        *[
+            (r[s, a], q[s, a], s.tolist(), a.tolist()),
+            (r[s, a][::-1], q[s, a][::-1], s[::-1], a[::-1]),
+        ],
+        *[(np.array([*map(csr_matrix, p)], object), r), (r[s, a], coo_matrix(q[s, a]), 1.0 * s, a)],
         *[(q, r), (p, r.T)] * (states != actions),
     ]
     for layout in layouts:
         np.testing.assert_allclose(ohrl.solve(layout, 0.9)["value"], values, atol=1e-5)
+
+
+def test_the_users_matrix_is_left_as_it_was():
+    rows = csr_array(([0.333, 0.333, 0.333, 0, 1], [1, 0, 1, 0, 1], [0, 3, 5]))
+    values = ohrl.solve(([1, 0], rows, [0, 1], [0, 0]), 0.9)["value"]
+    assert values.to_list() == pytest.approx([1 / 0.7, 0])
+    assert (rows.data[:2].tolist(), rows.indices.tolist()) == ([0.333] * 2, [1, 0, 1, 0, 1])
 
 
 def test_matrices_that_are_no_model_are_refused():
@@ -98,6 +110,9 @@ def test_matrices_that_are_no_model_are_refused():
         "state 1, action 0 total 0": (p, np.ones((4, 2))),
         "every action of the state 1": (p[:1], r[:, :1]),
         "at state 0, action 0.*NaN": (p, r * np.nan),
+        "state 0, action 0 is NaN": (p * np.nan, r),
+        "listed twice": ([1, 1], [[1], [1]], [0, 0], [0, 0]),
+        "not one of the columns": ([1], [[1]], [1], [0]),
     }
     for message, matrices in faults.items():
         with pytest.raises(InputError, match=message):

@@ -9,22 +9,23 @@ Where the numbers of states and actions differ, the shape of P tells its layout,
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, issparse
+import polars as pl
+from scipy.sparse import csr_array, issparse, vstack
 
+from ohrl.arrays import Floats, Ints, group
 from ohrl.errors import InputError
+from ohrl.model.given import LabelledModel, checked, mean_rewards
+from ohrl.model.mdp import MDP
 from ohrl.tables.formats import is_path, read_arrays
 
 _LAYOUTS = "give (P, R) as P[action][state, next state] and R[state, action]"
 
 
-def as_columns(source: Any) -> list[np.ndarray] | None:
-    """Return the state, action, next state, probability and reward of each entry of the matrices.
-
-    Each pair has an entry, if only of probability 0. The result is None for any other source.
-    """
+def read_matrices(source: Any) -> LabelledModel | None:
+    """The model in some matrices, or in a file or a dict of them; None for any other source."""
     if is_path(source) and Path(source).suffix.lower() == ".npz":
         source = read_arrays(Path(source))
     if isinstance(source, Mapping):
@@ -39,71 +40,90 @@ def as_columns(source: Any) -> list[np.ndarray] | None:
     ):
         return None
     try:
-        return (
-            _by_pair(*source)
-            if len(source) == 4
-            else _by_action(*_arranged(*map(_stacked, source)))
-        )
-    except InputError:
-        raise
+        given = _by_pair(*source) if len(source) == 4 else _by_action(*map(_Stack.of, source))
     except (TypeError, ValueError, IndexError) as error:
         raise InputError(f"the matrices do not fit together ({error}); {_LAYOUTS}") from error
+    if not (finite := given.mdp.reward < np.inf).all():
+        pair = int(np.argmin(finite))
+        raise InputError(f"the matrices, at {given.describe(pair)}: the reward is NaN or inf")
+    return checked(given, lambda _: "the matrices")
 
 
-def _stacked(matrices: Any) -> Any:
-    """Return an array of floats: a sparse one, if this is a list of sparse matrices."""
-    if hasattr(matrices, "toarray"):
-        return matrices.toarray()
-    if not any(map(issparse, matrices)):
-        return np.asarray(matrices, dtype=np.float64)
-    each = [coo_array(matrix) for matrix in matrices]
-    (shape,) = {matrix.shape for matrix in each}
-    action = np.repeat(np.arange(len(each)), [matrix.nnz for matrix in each])
-    rows, columns, values = (
-        np.concatenate(x) for x in zip(*((m.row, m.col, m.data) for m in each), strict=True)
-    )
-    entries: Any = values.astype(np.float64), (action, rows, columns)
-    return coo_array(entries, shape=(len(each), *shape))
+class _Stack(NamedTuple):
+    """An array, or a list of sparse matrices. With three axes, the first two are merged."""
+
+    shape: tuple[int, ...]
+    rows: Any
+
+    @classmethod
+    def of(cls, given: Any) -> "_Stack":
+        if not issparse(given) and any(map(issparse, given)):
+            (shape,) = {matrix.shape for matrix in given}
+            return cls((len(given), *shape), csr_array(vstack(list(map(csr_array, given)))))
+        array = _dense(given)
+        return cls(array.shape, array.reshape(-1, array.shape[2]) if array.ndim == 3 else array)
 
 
-def _arranged(first: Any, second: Any) -> tuple[Any, Any]:
-    """Return P[a, s, s'], and R[s], R[s, a] or R[a, s, s']."""
-    transition, reward = (first, second) if first.ndim == 3 else (second, first)
-    if transition.ndim != 3:
+def _by_action(first: _Stack, second: _Stack) -> LabelledModel:
+    """The model in which every state has every action."""
+    transition, reward = (first, second) if len(first.shape) == 3 else (second, first)
+    if len(transition.shape) != 3:
         raise ValueError("neither has three dimensions")
     one, two, size = transition.shape
-    if two != size or (one == size and transition is second):
-        transition = transition.transpose((1, 0, 2))
-        reward = reward.transpose((1, 0, 2)) if reward.ndim == 3 else reward
-    actions = transition.shape[0]
-    reward = reward.T if reward.shape == (actions, size) != (size, actions) else reward
-    if transition.shape[1] != size or reward.shape not in (
-        (size,),
-        (size, actions),
-        transition.shape,
-    ):
+    by_state = two != size or (one == size and transition is second)
+    sources, actions = (one, two) if by_state else (two, one)
+    if sources != size or reward.shape not in (
+        (size,), (size, actions), (actions, size), transition.shape
+    ):  # fmt: skip
         raise ValueError(f"their shapes are {first.shape} and {second.shape}")
-    return transition, reward
-
-
-def _by_action(transition: Any, reward: Any) -> list[np.ndarray]:
-    """The columns of `as_columns`, from P[a, s, s'] and its rewards."""
-    actions, size, _ = transition.shape
-    action, state = np.divmod(np.arange(actions * size), size)
-    rows = coo_array(transition).reshape((actions * size, size))
-    if reward.ndim == 3:
-        reward = coo_array(reward).reshape(rows.shape).tocsr()
+    state, action = np.divmod(np.arange(size * actions), actions)
+    order = slice(None) if by_state else action * size + state
+    if len(reward.shape) == 3:
+        paid = reward.rows[order]
+    elif len(reward.shape) == 2:
+        paid = (reward.rows if reward.shape == (size, actions) else reward.rows.T).ravel()
     else:
-        reward = reward[state, action] if reward.ndim == 2 else reward[state]
-    return _by_pair(reward, rows, state, action)
+        paid = reward.rows[state]
+    return _by_pair(paid, csr_array(transition.rows)[order], state, action)
 
 
-def _by_pair(reward: Any, transition: Any, state: Any, action: Any) -> list[np.ndarray]:
-    """The columns of `as_columns`, from a row of each matrix for each state-action pair."""
-    rows, state, action = coo_array(transition), np.asarray(state), np.asarray(action)
-    if not rows.shape[0] == len(state) == len(action) == np.shape(reward)[0]:
-        raise ValueError("they have different numbers of rows")
-    empty = np.setdiff1d(np.arange(len(state)), rows.row)
-    pair, target = np.append(rows.row, empty), np.append(rows.col, state[empty])
-    paid = reward[pair, target] if np.ndim(reward) == 2 else np.asarray(reward, np.float64)[pair]
-    return [state[pair], action[pair], target, np.append(rows.data, np.zeros(len(empty))), paid]
+def _by_pair(reward: Any, transition: Any, state: Any, action: Any) -> LabelledModel:
+    """The model with a row of each matrix for each state-action pair, in any order."""
+    rows, state = csr_array(transition, dtype=np.float64), np.asarray(state)
+    if not rows.shape[0] == len(state) == len(action) == np.shape(reward)[0] > 0:
+        raise ValueError("they have different numbers of rows, or none")
+    if _has_fractions(state) or not 0 <= state.min() <= state.max() < rows.shape[1]:
+        raise ValueError("a pair's state is not one of the columns")
+    state, (actions, action) = state.astype(np.int64, copy=False), _coded(np.asarray(action))
+    mdp = MDP(state, action, _pair_rewards(reward, rows), rows)
+    if not (np.diff(keys := state * len(actions) + action) > 0).all():
+        if len(order := group(keys)[0]) < len(keys):
+            raise ValueError("a pair of a state and an action is listed twice")
+        mdp = mdp.take(order)
+    return LabelledModel(mdp, pl.Series(np.arange(mdp.size)), actions)
+
+
+def _coded(labels: np.ndarray) -> tuple[pl.Series, Ints]:
+    """The distinct labels in order, and each one's place among them."""
+    if labels.dtype.kind in "iuf" and not _has_fractions(labels) and labels.min() >= 0:
+        labels = labels.astype(np.int64, copy=False)
+    first, place = group(labels)
+    return pl.Series(labels[first].tolist()), place
+
+
+def _has_fractions(numbers: np.ndarray) -> bool:
+    return numbers.dtype.kind not in "iu" and bool(np.any(numbers % 1))
+
+
+def _pair_rewards(reward: Any, rows: csr_array) -> Floats:
+    """A reward for each row, given one for each row or for each row and next state."""
+    if np.shape(reward) != rows.shape:
+        return _dense(reward).reshape(rows.shape[0])
+    each = csr_array(reward, dtype=np.float64)
+    pair = np.repeat(np.arange(rows.shape[0]), lengths := np.diff(rows.indptr))
+    mean = mean_rewards(rows, _dense(each[pair, rows.indices]))
+    return np.where(lengths, mean, each.sum(axis=1))  # −inf may bar a row without entries
+
+
+def _dense(matrix: Any) -> Floats:
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, dtype=np.float64)

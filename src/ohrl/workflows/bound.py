@@ -133,7 +133,8 @@ class _ExplicitModel:
             return cls(known.problem, known.allowed, known.states)
         if gamma is None:
             raise InputError("a table holds no discount; give one, such as gamma=0.95")
-        mdp, labels, _ = read_model(model)
+        mdp, named, _ = read_model(model)
+        labels = named.to_list()
         problem, states = Problem(gamma=gamma, state={"state": labels}).encode(
             [[s] for s in labels]
         )

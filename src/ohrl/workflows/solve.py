@@ -1,6 +1,5 @@
 """Solving a known model exactly."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from ohrl.model.solution import EndlessReward, Status
 from ohrl.model.solve import solve as solve_mdp
 from ohrl.model.table import read_model
 from ohrl.problem.file import built_in
-from ohrl.problem.labels import Label, Labels
 from ohrl.problem.problem import Problem, checked_horizon
 from ohrl.problem.space import STEP
 from ohrl.workflows.problems import load_problem
@@ -48,9 +46,7 @@ def solve(model: Any, gamma: float | None = None, *, horizon: int | None = None)
     else:
         values, choice = backward_induction(mdp, gamma, horizon)
         values, choice = values.ravel(), choice.ravel()
-    return _table(
-        Labels(states), Labels(actions), np.append(mdp.action, -1)[choice], values, horizon
-    )
+    return _table(states, actions, np.append(mdp.action, -1)[choice], values, horizon)
 
 
 def _solve_problem(problem: Problem, gamma: float | None, horizon: int | None) -> pl.DataFrame:
@@ -59,12 +55,10 @@ def _solve_problem(problem: Problem, gamma: float | None, horizon: int | None) -
 
     known = known_model(problem if horizon is None else problem.replace(horizon=horizon))
     mdp, problem = known.allowed, known.problem
-    ids = (np.arange(mdp.size) if known.observations is None else known.observations).tolist()
+    ids = pl.Series(np.arange(mdp.size) if known.observations is None else known.observations)
     values, choice = _optimum(mdp, problem.gamma if gamma is None else gamma, ids)
-    states = Labels(ids[: mdp.size // (1 + (problem.horizon or 0))])
-    return _table(
-        states, problem.actions, np.append(mdp.action, -1)[choice], values, problem.horizon
-    )
+    states, action = ids[: mdp.size // (1 + (problem.horizon or 0))], np.append(mdp.action, -1)
+    return _table(states, problem.actions.series, action[choice], values, problem.horizon)
 
 
 def is_problem(model: Any) -> bool:
@@ -76,7 +70,7 @@ def is_problem(model: Any) -> bool:
     )
 
 
-def _optimum(mdp: MDP, gamma: float, states: Sequence[Label]) -> tuple[Floats, Ints]:
+def _optimum(mdp: MDP, gamma: float, states: pl.Series) -> tuple[Floats, Ints]:
     """Each state's optimal value and pair. A note gives the bound on their error."""
     try:
         solution = solve_mdp(mdp, gamma)
@@ -93,9 +87,14 @@ def _optimum(mdp: MDP, gamma: float, states: Sequence[Label]) -> tuple[Floats, I
 
 
 def _table(
-    states: Labels, actions: Labels, action: Ints, values: Floats, horizon: int | None
+    states: pl.Series, actions: pl.Series, action: Ints, values: Floats, horizon: int | None
 ) -> pl.DataFrame:
-    step, state = np.divmod(rows := np.arange(len(states) * (horizon or 1)), len(states))
-    columns = [states.column("state", state), *[pl.Series(STEP, step)] * bool(horizon)]
-    decisions = [actions.column("action", action[rows]), pl.Series("value", values[rows] + 0.0)]
-    return pl.DataFrame(columns + decisions)
+    """A row for each step and state. The action −1 of a terminal state is an empty cell."""
+    steps, size = horizon or 1, len(states) * (horizon or 1)
+    columns = {
+        "state": states[np.tile(np.arange(len(states)), steps)],
+        **({STEP: np.repeat(np.arange(steps), len(states))} if horizon else {}),
+        "action": actions.extend_constant(None, 1).gather(action[:size]),
+        "value": values[:size] + 0.0,
+    }
+    return pl.DataFrame(columns)
