@@ -180,3 +180,45 @@ def test_blank_noise_refutes_nothing_and_is_not_a_value():
 def test_it_beats_the_counts_only_where_there_is_something_to_share():
     assert beats_counts(steps_of(wear, 300, {"a": 10, "b": 10}), seed=0)
     assert not beats_counts(steps_of(lambda rng, a, s: ((s + a) % 3, s), 300, {"s": 3}), seed=0)
+
+
+def test_a_wall_that_one_action_meets_stops_the_slips_of_another():
+    """Action 0 mostly moves right, and action 1 now and then. Walls stand after some places."""
+    walls = np.random.default_rng(3).random(60) < 0.3
+
+    def corridor(rng, action, x):
+        moves = rng.random(len(x)) < np.where(action == 0, 0.9, 0.3)
+        return np.minimum(x + (moves & ~walls[x]), 59), 0
+
+    steps, wall = steps_of(corridor, 900, {"x": 60}), int(walls.argmax())
+    steps = Steps(steps.log[(steps.log.action == 0) | (steps.log.states[steps.log.source, 0] > 30)])
+    assert predicted(steps, (wall,), 1)[0] == {(wall,): pytest.approx(1)}
+    free = int(walls.argmin())
+    assert predicted(steps, (free,), 1)[0][free + 1,] == pytest.approx(0.3, abs=0.08)
+
+
+def test_outcomes_that_merely_cluster_are_no_barriers():
+    successors = np.random.default_rng(4).integers(6, size=(6, 6, 3, 2))
+
+    def scattered(rng, action, x, y):
+        return successors[x, y, action, rng.integers(2, size=len(x))], y, 0
+
+    steps = steps_of(scattered, 400, {"x": 6, "y": 6}, actions=3)
+    assert not any(part.barriers for part in steps.model().learned)
+
+
+def test_a_variable_may_drift_back_to_its_mean():
+    def price(rng, action, p):
+        return np.clip(np.rint(5 + p / 2 + rng.normal(size=len(p))), 0, 20).astype(int), 0
+
+    chances = predicted(steps_of(price, 150, {"p": 21}, actions=1), (20,), 0)[0]
+    assert sum(p * chance for (p,), chance in chances.items()) == pytest.approx(15, abs=0.4)
+
+
+def test_a_prize_at_one_rare_value_of_many_is_found_exactly():
+    def walk(rng, action, x):
+        after = np.clip(x + rng.integers(-1, 2, size=len(x)), 0, 99)
+        return after, 1.0 * (after == 71)
+
+    assert predicted(steps := steps_of(walk, 600, {"x": 100}), (60,), 0)[1] == pytest.approx(0)
+    assert predicted(steps, (70,), 0)[1] == pytest.approx(1 / 3, abs=0.06)

@@ -101,14 +101,3 @@ def test_the_default_is_the_same_read_whole_or_in_shards(plenty, chosen, tmp_pat
     monkeypatch.setattr("ohrl.logs.stream.is_large", lambda source: True)
     assert whole.fitted["learner"] == chosen
     assert ohrl.fit(path, "taxi").table().equals(whole.table())
-
-
-@pytest.mark.parametrize(("exploring", "chosen"), [(0.02, "lspi"), (0.7, "model")])
-def test_auto_trusts_the_model_only_where_the_log_tries_other_actions(exploring, chosen):
-    def habit(walk, rng):
-        for state in walk:
-            usual = (state.values[0] + state.values[1]) % 5
-            walk.take(int(rng.integers(5)) if rng.random() < exploring else usual, 1.0)
-
-    problem = ohrl.load_problem("fleet").flat().replace(reward=None)
-    assert ohrl.fit(ohrl.collect(problem, 3000, sampler=habit)).fitted["learner"] == chosen

@@ -85,16 +85,30 @@ def test_it_does_not_extrapolate_an_action_that_the_behaviour_chose_where_to_tak
     assert [policy.act({"x": x, "y": 1}) for x in (0, 5)] == ["grab", "walk"]
 
 
-def test_a_purposeful_log_does_not_teach_that_picking_up_works_anywhere():
-    taxi = ohrl.load_problem("taxi")
-    good = ohrl.fit(ohrl.collect(taxi, 300, seed=2))
+@cache
+def good_taxi():
+    policy = ohrl.fit(ohrl.collect("taxi", 300, seed=2))
+    return cache(
+        lambda values: policy.act(dict(zip(policy.problem.space.names, values, strict=True)))
+    )
 
-    best = cache(lambda values: good.act(dict(zip(taxi.space.names, values, strict=True))))
+
+@pytest.mark.parametrize("exploring", [0, 0.03, 0.4])
+def test_a_purposeful_log_does_not_teach_that_its_actions_work_anywhere(exploring):
+    """A good driver seldom meets a wall, or picks up where nobody waits."""
+    taxi = ohrl.load_problem("taxi")
 
     def purposeful(walk, rng):
         for state in walk:
-            usual = best(state.values)
-            walk.take(taxi.actions.code(usual) if rng.random() < 0.6 else rng.integers(6), 0.5)
+            usual = taxi.actions.code(good_taxi()(state.values))
+            walk.take(rng.integers(6) if rng.random() < exploring else usual, 0.5)
 
-    policy = ohrl.fit(ohrl.collect(taxi.flat(), 4000, sampler=purposeful), learner="model")
-    assert Yardstick(taxi)(policy).score > 0.7
+    policy = ohrl.fit(ohrl.collect(taxi.flat(), 4000, sampler=purposeful))
+    assert policy.fitted["learner"] == "model"
+    assert Yardstick(taxi)(policy).score > 0.9
+
+
+def test_the_default_values_an_action_that_a_long_log_never_tried_there():
+    log = ohrl.collect("taxi", 10_000, sampler="polled")
+    assert Yardstick(log.problem)(ohrl.fit(log, learner="lspi")).score < 0.8
+    assert Yardstick(log.problem)(ohrl.fit(log)).score > 0.98

@@ -32,10 +32,6 @@ from ohrl.policy.policy import Policy
 MOST_CELLS = 24_000_000
 """The most joint outcomes of abstract pairs that are listed, times 2 more than the variables."""
 _ADDITIVE_STATES = 6_000
-_HABITUAL = 0.8
-"""How far beyond chance two rows of one state must agree on the action, as by Fleiss's kappa."""
-_UNSEEN = 0.1
-"""States recur if Good and Turing's chance of meeting a new one is below this."""
 
 
 def suits(log: Log, options: Options) -> str | None:
@@ -50,25 +46,9 @@ def suits(log: Log, options: Options) -> str | None:
     steps = Steps(log, options.abstract)
     if steps.statements.variables or log.problem.equations.parents:
         return "the problem states its dynamics"
-    if _habitual(log):
-        return None
     if shares and not holds_records(log) and beats_counts(steps, options.seed):
         return "a model of each variable predicts held-out steps better than counts do"
     return None
-
-
-def _habitual(log: Log) -> bool:
-    """Whether states recur, and the behaviour nearly always takes one action in each.
-
-    Held-out rows then test only that action, and cannot vouch for what a model says of the others.
-    """
-    taken = log.rows_by_pair()
-    rows, choices = taken.sum(axis=1), log.problem.allowed(log.states, log.offered()).sum(axis=1)
-    if np.sum(rows == 1) > _UNSEEN * len(log) or not (tested := (rows > 1) & (choices > 1)).any():
-        return False
-    taken, rows, chance = taken[tested], rows[tested], 1 / choices[tested]
-    agreement = (taken * (taken - 1)).sum(axis=1) / (rows * (rows - 1))
-    return bool(np.mean((agreement - chance) / (1 - chance)) > _HABITUAL)
 
 
 class ModelLearner(Learner):

@@ -18,11 +18,11 @@ from scipy.special import gammaln
 
 from ohrl.arrays import Bools, Floats, Ints, find, group, spans, sum_by
 from ohrl.dynamics.factored import contexts
-from ohrl.dynamics.factored.inputs import Inputs, design_weights, hashed
-from ohrl.dynamics.factored.tree import Target, Tree, TreeRows, grow
+from ohrl.dynamics.factored.barriers import Barriers, BarrierSearch, Intended
+from ohrl.dynamics.factored.inputs import RARE, Columns, Inputs, design_weights, hashed
+from ohrl.dynamics.factored.tree import Cells, Target, Tree, TreeRows, grow
 from ohrl.dynamics.model import TooLarge
 
-RARE = 0.01
 _ENDLESS = 1e12
 """The samples that a leaf counts for, so that none of a context's own are taken out of it."""
 MOST_OFFSETS = 256
@@ -54,6 +54,7 @@ class Conditional:
 
     target: Target
     structure: Structure
+    barriers: Barriers
     keys: Ints
     """Those of the groups, sorted."""
     places: Ints
@@ -75,22 +76,44 @@ class Conditional:
             place[rows[found >= 0]] = self.places[found[found >= 0]]
         return place, tree.anchor(self.target, inputs, leaf)
 
-    def outcomes(self, inputs: Inputs, most: float = np.inf) -> tuple[Ints, Ints, Floats, Ints]:
-        """For every outcome of every row: the row, the value, its chance and its distribution."""
+    def outcomes(self, inputs: Inputs, most: float = np.inf) -> tuple[Ints, Ints, Floats, Floats]:
+        """For every next value of every row: the row, the value, its chance and its samples."""
         place, anchor = self.locate(inputs)
         lengths = self.bounds[place + 1] - self.bounds[place]
         if lengths.sum() > most:
             raise TooLarge("the model has too many joint outcomes to list")
-        row, entry = np.repeat(np.arange(len(place)), lengths), spans(self.bounds[place], lengths)
-        values = self.target.values(self.offset[entry], anchor[row])
-        return row, values, self.chance[entry], place[row]
+        row: Ints = np.repeat(np.arange(len(place)), lengths)
+        entry = spans(self.bounds[place], lengths)
+        values, chance = self.target.values(self.offset[entry], anchor[row]), self.chance[entry]
+        samples = self.samples[place]
+        if self.barriers:
+            shut, own = self._shut(inputs[row], values), inputs[row, self.target.own]
+            doubt = (shut > 0) * chance * (1 - shut) / np.maximum(1 - chance * shut, 1e-12)
+            samples = np.minimum(samples, 1 / sum_by(row, doubt, 0).clip(1 / _ENDLESS, 1) - 1)
+            row, values = np.tile(row, 2), np.append(values, own)
+            chance = np.append(chance * (1 - shut), chance * shut)
+            row, values, chance = row[chance > 0], values[chance > 0], chance[chance > 0]
+        if len(row) > len(place):  # a barrier or the range can lead two offsets to one value
+            first, same = group(row * self.target.size + values)
+            row, values, chance = row[first], values[first], sum_by(same, chance, 0)
+        return row, values, chance, samples[row]
 
-    def quantiles(self, inputs: Inputs, uniform: Floats) -> tuple[Ints, Ints]:
-        """The value that each row draws with its number in [0, 1), and its distribution."""
+    def _shut(self, inputs: Inputs, values: Ints) -> Floats:
+        """The chance that a barrier keeps each row from its value."""
+        return np.where(
+            values == inputs[:, self.target.own], 0, self.barriers.chance(inputs, values)
+        )
+
+    def quantiles(self, inputs: Inputs, uniform: Floats) -> tuple[Ints, Floats]:
+        """The value that each row draws with its number in [0, 1), and the samples behind it."""
         place, anchor = self.locate(inputs)
         entry = np.searchsorted(self._cumulative, self._cumulative[self.bounds[place]] + uniform)
         entry = np.clip(entry - 1, self.bounds[place], self.bounds[place + 1] - 1)
-        return self.target.values(self.offset[entry], anchor), place
+        values = self.target.values(self.offset[entry], anchor)
+        if self.barriers:
+            shut = self._shut(inputs, values) > 1 / 2
+            values = np.where(shut, inputs[:, self.target.own], values)
+        return values, self.samples[place]
 
     @cached_property
     def _cumulative(self) -> Floats:
@@ -102,35 +125,86 @@ class Conditional:
         return sum_by(row, chance * (values == inputs[row, self.target.column]), len(inputs))
 
 
-def learn_structure(
-    target: Target,
-    inputs: Inputs,
-    count: Floats,
-    tested: Ints,
-    starts: list[Bools],
-    ordered: Bools,
-    mechanism: Ints,
-) -> Structure:
-    """What the target depends on: a tree, and the columns that split each leaf into contexts.
+class ConditionalFit:
+    """What a target depends on, and the rows from which to estimate its distributions.
 
-    Each row of `inputs` has `count` samples. The tree may test the `tested` columns, with
-    thresholds on those that are `ordered`. Each of `starts` is a set of columns from which to
-    eliminate the needless ones; the first must tell apart all rows that the tested columns do.
+    Each row of `inputs` has `count` samples. `parents` marks the columns that it may depend on.
     `mechanism` has a number for each action, equal where actions have the same relevant variables.
     """
-    first, context = group(hashed(inputs, starts[0]))
-    one, row = group(context * target.size + inputs[:, target.column])
-    inputs, count, context = inputs[one], sum_by(row, count, 0), context[one]
-    whole = sum_by(context, count, len(first))[context]
-    some = slice(MOST_SEARCHED)  # the rows stand in the order of their contexts' hashes
-    tree, weight = grow(
-        target,
-        TreeRows(inputs[some], count[some], whole[some], mechanism[inputs[some, 0]]),
-        tested,
-        ordered,
-    )
-    cells = _Cells(target, tree, inputs)
-    usual = cells.shares(weight if len(weight) == len(count) else count)[cells.outcome]
+
+    def __init__(
+        self,
+        columns: Columns,
+        target: Target,
+        parents: Bools,
+        inputs: Inputs,
+        count: Floats,
+        mechanism: Ints,
+    ) -> None:
+        self._columns, self._target, self._parents = columns, target, parents
+        starts = columns.starts(parents, arrival=target.column == columns.ended)
+        context = group(hashed(inputs, starts[0]))[1]
+        one, self._row = group(context * target.size + inputs[:, target.column])
+        inputs, count, context = inputs[one], sum_by(self._row, count, 0), context[one]
+        rows = TreeRows(inputs, count, _totals(context, count), mechanism[inputs[:, 0]])
+        self._barriers, self._intended = Barriers.none(len(parents)), Intended.same(inputs, target)
+        self._cells, self._weight = self._grown(rows)
+        self._count = count
+        if target.own >= 0 and len(one) > context.max() + 1:  # contexts are exact if none is random
+            self._allow_for_barriers(rows)
+        self._structure = _refinements(self._cells, self._count, self._weight, starts)
+
+    def _allow_for_barriers(self, rows: TreeRows) -> None:
+        """Grow the tree again on the intended values, if there are barriers.
+
+        A context's samples may agree for other reasons, so the evidence must hold for as many
+        independent samples as the new tree finds them to be worth.
+        """
+        cells = Cells(self._target, self._cells.tree, rows.inputs, by_action=True)
+        search = BarrierSearch(cells, rows.count, self._weight)
+        state = np.isin(np.arange(len(self._parents)), self._columns.state)
+        if (kept := search.columns(state & self._parents)).any():
+            barriers, intended = search.explained(kept)
+            rows = rows[intended.origin]
+            rows.inputs[:, self._target.column] = intended.value
+            rows.count[:] *= intended.share
+            cells, weight = self._grown(rows)
+            if search.shown(kept, sum_by(intended.origin, weight, 0)):
+                self._barriers, self._intended = barriers, intended
+                self._cells, self._count, self._weight = cells, rows.count, weight
+
+    def _grown(self, rows: TreeRows) -> tuple[Cells, Floats]:
+        """The rows in their tree, and their weights as independent samples of its leaves."""
+        some, tested = rows[:MOST_SEARCHED], np.flatnonzero(self._parents)  # in their hashes' order
+        tree, weight = grow(self._target, some, tested, self._columns.ordered)
+        cells = Cells(self._target, tree, rows.inputs)
+        return cells, weight if len(weight) == len(rows.count) else rows.count
+
+    def estimate(self, drawn: Floats | None = None) -> Conditional:
+        """The distributions. A bootstrap's counts stand in, but not in the choice of any κ."""
+        cells, structure, counts = self._cells, self._structure, [self._count]
+        if drawn is not None:
+            drawn, intended = sum_by(self._row, drawn, 0), self._intended
+            counts.append(drawn[intended.origin] * intended.share)
+        levels = [structure.keys(k, cells.inputs, cells.leaf) for k in range(len(structure.kept))]
+        (rows, keys), whole = levels[0], np.ones(len(self._count))
+        whole[rows] = _totals(group(keys)[1], self._count[rows])
+        worth = design_weights(np.ones(len(whole)), whole, 1 / (1 + structure.strength[cells.leaf]))
+        strengths: dict[int, Floats] = {}
+        for count in counts:
+            groups = _Groups(cells, count, count * worth, structure.strength)
+            for level, (rows, keys) in enumerate(levels):
+                if len(rows):
+                    strengths[level] = groups.refine(rows, keys, level > 0, strengths.get(level))
+        table, order = groups.table, np.argsort(groups.keys)
+        found = groups.keys[order], len(structure.strength) + order, 1 / (1 - groups.certainty) - 1
+        entries = table.bounds, cells.offset_of[table.outcome], table.chance
+        return Conditional(self._target, structure, self._barriers, *found, *entries)
+
+
+def _refinements(cells: Cells, count: Floats, weight: Floats, starts: list[Bools]) -> Structure:
+    """The tree with the columns that split each leaf into contexts, chosen from one of `starts`."""
+    tree, inputs, usual = cells.tree, cells.inputs, cells.shares(weight)[cells.outcome]
     kept = np.zeros((3, len(tree.child), inputs.shape[1]), dtype=bool)
     strength = np.full(len(tree.child), contexts.STRENGTHS[-1])
     if (mixed := usual < 1).any():
@@ -176,50 +250,10 @@ def _clustering(n: Floats, prior: Floats) -> Floats:
     return np.asarray(gammaln(prior + n[:, None]) - gammaln(prior) - n[:, None] * np.log(prior))
 
 
-class _Cells:
-    """Rows by their leaf, and by their *outcome*: the leaf with an offset."""
-
-    def __init__(self, target: Target, tree: Tree, inputs: Inputs) -> None:
-        self.leaf = leaf = tree.leaves(inputs)
-        anchor, relative = tree.anchor(target, inputs, leaf), tree.anchors.own[leaf] > 0
-        offset = target.offsets(inputs[:, target.column], anchor, relative)
-        first, self.outcome = group(leaf * (np.ptp(offset) + 1) + offset - offset.min())
-        self.leaf_of, self.offset_of = leaf[first], offset[first]
-
-    def shares(self, weight: Floats) -> Floats:
-        """Each outcome's share of its leaf's weight."""
-        each = sum_by(self.outcome, weight, 0)
-        return each / sum_by(self.leaf_of, each, 0)[self.leaf_of]
-
-
-def estimate(
-    target: Target, structure: Structure, inputs: Inputs, count: Floats, drawn: Floats | None = None
-) -> Conditional:
-    """The distributions, from the rows that the structure was learned from.
-
-    A bootstrap's `drawn` counts stand in for the true ones, but not in the choice of any κ.
-    """
-    cells = _Cells(target, structure.tree, inputs)
-    levels = [structure.keys(level, inputs, cells.leaf) for level in range(len(structure.kept))]
-    (rows, keys), whole = levels[0], np.ones(len(count))
-    whole[rows] = _totals(group(keys)[1], count[rows])
-    worth = design_weights(1 + 0 * count, whole, 1 / (1 + structure.strength[cells.leaf]))
-    strengths: dict[int, Floats] = {}
-    for each in [count] if drawn is None else [count, drawn]:
-        groups = _Groups(cells, each, each * worth, structure.strength)
-        for level, (rows, keys) in enumerate(levels):
-            if len(rows):
-                strengths[level] = groups.refine(rows, keys, level > 0, strengths.get(level))
-    table, order = groups.table, np.argsort(groups.keys)
-    places, samples = len(structure.strength) + order, 1 / (1 - groups.certainty) - 1
-    entries = table.bounds, cells.offset_of[table.outcome], table.chance
-    return Conditional(target, structure, groups.keys[order], places, samples, *entries)
-
-
 class _Groups:
     """The distributions so far, and for each row the narrowest that it belongs to."""
 
-    def __init__(self, cells: _Cells, count: Floats, weight: Floats, strength: Floats) -> None:
+    def __init__(self, cells: Cells, count: Floats, weight: Floats, strength: Floats) -> None:
         usual, nodes = cells.shares(weight), len(strength)
         self.table = _Mixtures.of(cells.leaf_of, np.arange(len(usual)), usual, nodes)
         self.keys, self._leaf = np.zeros(0, dtype=np.int64), np.arange(nodes)

@@ -4,33 +4,39 @@ It may not in these cases:
 
 - A simulator's mask may withhold it there, by a model of the mask learned like any other.
 - A variable whose values are numbers lies outside the range in which actions were logged.
-- The logged behaviour *shuns* it there: in that leaf of the behaviour tree, it was taken less than
-  a fifth as often as by a uniform choice among the allowed actions.
-- It has a *precondition*: it often does nothing, and either never does so by chance or is shunned
-  in most of the log. A log that picks up passengers mostly where they wait suggests that this
-  always works. Such an action needs a sample in a state that differs only in variables which the
-  log shows its working not to depend on.
+- The logged behaviour *shuns* it there: it probably takes the action less than a fifth as often as
+  a uniform choice among the allowed ones would. A behaviour that knows the task avoids the actions
+  that fail, so its log makes them look as if they worked anywhere.
+- It has a *precondition*: it often does nothing, and never by chance, as picking up does. It then
+  needs a sample in a state that differs only in variables which the log clears of mattering.
+
+Each state's behaviour has a Dirichlet prior, centred on its leaf of the behaviour tree and worth κ
+samples. κ follows from how often two rows of one state agree. It is near 0 if the behaviour has a
+fixed habit in each state, and the model then speaks only for logged actions.
 
 Source: batch-constrained Q-learning (Fujimoto, Conti, Ghavamzadeh and Pineau 2019).
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ohrl.arrays import Bools, Floats, Ints, States, find, group, sum_by
+from ohrl.arrays import Bools, Floats, Ints, States, column_sums, find, group, sum_by
 from ohrl.dynamics.behaviour import BehaviourTree, behaviour_of
-from ohrl.dynamics.factored.conditional import Conditional, estimate, learn_structure
+from ohrl.dynamics.factored.conditional import Conditional, ConditionalFit
 from ohrl.dynamics.factored.inputs import Columns, Inputs, hashed
 from ohrl.dynamics.factored.tree import Target
 from ohrl.logs.log import Log
 from ohrl.problem.space import StateSpace
 
 _SHUNNED = 1 / 5
+_SURE = 0.8
+"""The chance of being offered at which a mask is trusted to offer an action."""
+_LEAST_AGREEMENT = 1e-6
 _OFTEN = 1 / 3
 _REPEATS = 8
-"""An action must have repeated itself so often to count as never idle by chance."""
-_SURE = 0.8
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,14 @@ class Coverage:
     """Where actions need samples of their own, and the abstract pairs that have such."""
 
     behaviour: BehaviourTree
-    doubtful: Bools
-    """For each node of that tree (row) and each action."""
+    preference: Floats
+    """For each node of that tree (row): how often each action is taken, over a uniform choice."""
+    strength: float
+    """κ."""
+    visited: Ints
+    """The keys of the logged states, sorted."""
+    visits: Floats
+    """Their rows, and a last entry of 0."""
     sampled: Ints
     """The keys of the pairs, sorted."""
     limits: States
@@ -54,29 +66,45 @@ class Coverage:
     @classmethod
     def of(cls, log: Log, columns: Columns, weight: Floats, keys: Ints, stated: bool) -> "Coverage":
         """From each transition's weight and key. A `stated` model is held back only by a mask."""
-        tree, offered = behaviour_of(log), log.offered()
-        allowed = log.problem.allowed(log.states, offered)[log.source]
-        leaf = _leaves(tree, log.problem.space, log.states)[log.source]
-        taken, expected = np.zeros((2, *tree.probability.shape))
-        np.add.at(taken, (leaf, log.action), weight)
-        np.add.at(expected, leaf, allowed * (weight / np.maximum(allowed.sum(axis=1), 1))[:, None])
-        shunned = taken + 1 < _SHUNNED * (expected + 1)
-        avoided = (shunned * expected).sum(axis=0) > expected.sum(axis=0) / 2
-        space, acted = log.problem.space, log.states[log.source]
+        tree, space, acted = behaviour_of(log), log.problem.space, log.states[log.source]
+        allowed, leaf = (
+            log.problem.allowed(log.states, log.offered()),
+            _leaves(tree, space, log.states),
+        )
+        taken = np.zeros(allowed.shape)
+        np.add.at(taken, (log.source, log.action), weight * (not stated))
+        visits = taken.sum(axis=1)
+        uniform = allowed * (visits / np.maximum(allowed.sum(axis=1), 1))[:, None]
+        chosen, expected = (column_sums(leaf, x, len(tree.left)) for x in (taken, uniform))
+        preference = (chosen + 1) / (expected + 1)
+        strength = 1 / _agreement(taken, _normalised(preference[leaf] * allowed)) - 1
+        order = np.argsort(visited := _state_keys(log.states))
+        visited, visits = visited[order], np.append(visits[order], 0)
         bounded = [
             not stated and v.type == "list" and v.labels.series.dtype.is_numeric()
             for v in space.observed
         ]
         bounded += [False] * bool(space.horizon)
         limits = np.where(bounded, [acted.min(axis=0), acted.max(axis=0)], [[-np.inf], [np.inf]])
-        needed = _preconditions(log, keys, avoided) & (not stated)
+        needed = _preconditions(log, keys) & (not stated)
         proven = np.unique(hashed(acted.astype(np.int32), needed[log.action], log.action))
         mask = _mask_model(log, columns)
-        return cls(tree, shunned & (not stated), np.unique(keys), limits, needed, proven, mask)
+        return cls(
+            tree,
+            preference,
+            strength,
+            visited,
+            visits,
+            np.unique(keys),
+            limits,
+            needed,
+            proven,
+            mask,
+        )
 
-    def covers(self, columns: Columns, states: States, keys: Ints) -> Bools:
+    def covers(self, columns: Columns, states: States, allowed: Bools, keys: Ints) -> Bools:
         """Whether the model may speak for each state (row) and action, whose `keys` are given."""
-        covered = ~self.doubtful[_leaves(self.behaviour, columns.problem.space, states)]
+        covered = ~self._shuns(columns.problem.space, states, allowed)
         if self.mask:
             offered = self.mask.chance_of(_pairs(columns, states, np.ones_like(covered)))
             covered &= offered.reshape(covered.shape) > _SURE
@@ -87,20 +115,43 @@ class Coverage:
         covered[~covered] = find(self.sampled, keys[~covered]) >= 0
         return covered
 
+    def _shuns(self, space: StateSpace, states: States, allowed: Bools) -> Bools:
+        """Whether the posterior median of each action's chance is low, if no row has it there.
 
-def _preconditions(log: Log, keys: Ints, avoided: Bools) -> Bools:
+        The median of a Beta(a, b) is close to (a − ⅓) / (a + b − ⅔).
+        """
+        prior = _normalised(self.preference[_leaves(self.behaviour, space, states)] * allowed)
+        whole = self.strength + self.visits[find(self.visited, _state_keys(states))]
+        least = _SHUNNED / np.maximum(allowed.sum(axis=1), 1) * (whole - 2 / 3)
+        return np.asarray(self.strength * prior - 1 / 3 < least[:, None])
+
+
+def _state_keys(states: States) -> Ints:
+    return hashed(states.astype(np.int32), np.ones(states.shape[1], dtype=bool))
+
+
+def _normalised(weights: Floats) -> Floats:
+    return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
+
+
+def _agreement(taken: Floats, expected: Floats) -> float:
+    """How far beyond the `expected` chances two rows of one state agree, as by Fleiss's kappa."""
+    rows, chance = taken.sum(axis=1), (expected**2).sum(axis=1)
+    taken, rows, chance = (array[rows >= 2] for array in (taken, rows, chance))
+    agree = (taken * (taken - 1)).sum(axis=1) / (rows * (rows - 1))
+    return float(np.clip((agree - chance).sum() / (1 + (1 - chance).sum()), _LEAST_AGREEMENT, 1))
+
+
+def _preconditions(log: Log, keys: Ints) -> Bools:
     """For each action (row), the variables that its precondition, if any, may depend on.
 
     A variable is cleared if the action has worked at two of its values with all else equal, twice,
     and has never worked at one value but not at another.
     """
-    (one, pair), actions = group(keys), len(avoided)
+    (one, pair), actions = group(keys), len(log.problem.actions)
     shown = log.states[:, : len(log.problem.space.observed)].astype(np.int32)
     works = (shown[log.source] != shown[log.target]).any(axis=1) | log.terminated
-    repeats = np.bincount(log.action, minlength=actions) - np.bincount(
-        log.action[one], minlength=actions
-    )
-    steady = (repeats >= _REPEATS) & (sum_by(log.action, works != works[one][pair], actions) == 0)
+    steady = is_steady(log, pair, works)
     states, action, works = shown[log.source[one]], log.action[one], sum_by(pair, works, 0) > 0
     needed = np.zeros((actions, len(log.problem.space)), dtype=bool)
     for j in range(shown.shape[1]):
@@ -109,7 +160,15 @@ def _preconditions(log: Log, keys: Ints, avoided: Bools) -> Bools:
         agreed = sum_by(action[first], np.maximum(worked - 1, 0), actions) >= 2
         needed[:, j] = ~agreed | (sum_by(action[first], worked * failed, actions) > 0)
     idle = sum_by(action, ~works - _OFTEN, actions) > 0
-    return np.asarray(needed & (idle & (steady | avoided))[:, None])
+    return np.asarray(needed & (idle & steady)[:, None])
+
+
+def is_steady(log: Log, pair: Ints, *results: NDArray[Any]) -> Bools:
+    """Whether each action has always given the same results in one pair, `REPEATS` times over."""
+    twin, actions = group(pair)[0][pair], len(log.problem.actions)
+    differs = np.any([result != result[twin] for result in results], axis=0)
+    repeats = sum_by(log.action, twin != np.arange(len(log)), actions)
+    return np.asarray((repeats >= _REPEATS) & (sum_by(log.action, differs, actions) == 0))
 
 
 def _mask_model(log: Log, columns: Columns) -> Conditional | None:
@@ -117,14 +176,12 @@ def _mask_model(log: Log, columns: Columns) -> Conditional | None:
     if (offered := log.offered()) is None or offered.all():
         return None
     acted = np.unique(log.source)
-    inputs, before = (
+    inputs, target = (
         _pairs(columns, log.states[acted], offered[acted]),
-        np.r_[columns.action, columns.state],
+        Target(columns.ended, -1, 2, True),
     )
-    target, count = Target(columns.ended, -1, 2, True), np.ones(len(inputs))
-    starts, apart = [np.isin(np.arange(inputs.shape[1]), before)], np.arange(offered.shape[1])
-    structure = learn_structure(target, inputs, count, before, starts, columns.ordered, apart)
-    return estimate(target, structure, inputs, count)
+    before, apart = np.arange(inputs.shape[1]) <= columns.state[-1], np.arange(offered.shape[1])
+    return ConditionalFit(columns, target, before, inputs, np.ones(len(inputs)), apart).estimate()
 
 
 def _pairs(columns: Columns, states: States, offered: Bools) -> Inputs:

@@ -7,11 +7,11 @@ import numpy as np
 
 from ohrl.abstraction.relevance import Abstractions, find_abstractions
 from ohrl.abstraction.steps import censored
-from ohrl.arrays import Bools, Floats, Ints, group, sum_by
-from ohrl.dynamics.factored import conditional, reward
-from ohrl.dynamics.factored.conditional import Structure
+from ohrl.arrays import Floats, Ints, group, sum_by
+from ohrl.dynamics.factored import reward
+from ohrl.dynamics.factored.conditional import ConditionalFit
 from ohrl.dynamics.factored.coverage import Coverage
-from ohrl.dynamics.factored.inputs import Columns, Inputs, hashed
+from ohrl.dynamics.factored.inputs import Columns, hashed, pair_keys
 from ohrl.dynamics.factored.model import FactoredModel
 from ohrl.dynamics.factored.reward import RewardRows, RewardStructure
 from ohrl.dynamics.factored.stated import check_equations, code_noise, describe_step, other_parent
@@ -39,12 +39,16 @@ class Family:
     steps: Ints
     """The distinct steps that show it."""
 
+    def weighted(self, count: Floats) -> Ints:
+        """Those of its steps whose count is not 0."""
+        return self.steps[count[self.steps] > 0]
+
 
 @dataclass(frozen=True)
 class Structures:
     """That of each family, and that of the reward unless it is stated."""
 
-    families: list[Structure]
+    families: list[ConditionalFit]
     reward: RewardStructure | None = None
     precision: Floats | float = 1.0
     """That of the reward in each distinct step that has one."""
@@ -144,15 +148,6 @@ class Steps:
         own = target.own if target.own in parents else -1
         return Family(Target(target.column, own, target.size, target.ordered), parents, rows)
 
-    def _starts(self, parents: Ints, arrival: bool) -> list[Bools]:
-        """The sets of columns from which the search for contexts starts.
-
-        One has the parents that are not next values. With `arrival`, a second has those that are.
-        """
-        columns = np.arange(self.columns.ended + 1)
-        given, after = np.isin(columns, parents), np.isin(columns, self.columns.after)
-        return [given & ~after, given & after] if arrival else [given & ~after]
-
     @cached_property
     def structures(self) -> Structures:
         """What the whole log shows to depend on what."""
@@ -164,20 +159,16 @@ class Steps:
         used = np.zeros((len(self.log.problem.actions), len(columns.state)), dtype=bool)
         np.logical_or.at(used, self.abstractions.action, self.abstractions.relevant)
         mechanism = np.unique(used, axis=0, return_inverse=True)[1]
+        every = np.arange(columns.ended + 1)
         for family in self.families:
-            starts = self._starts(family.parents, family.target.column == columns.ended)
-            rows = *self._rows(family, count), family.parents, starts, columns.ordered, mechanism
-            families.append(conditional.learn_structure(family.target, *rows))
+            steps, parents = family.weighted(count), np.isin(every, family.parents)
+            rows = self.inputs[steps], count[steps], mechanism
+            families.append(ConditionalFit(columns, family.target, parents, *rows))
         if self.statements.reward:
             return Structures(families)
-        every = np.arange(columns.ended + 1)
-        before, starts = every[: columns.state[-1] + 1], self._starts(every, arrival=True)
+        before, starts = every[: columns.state[-1] + 1], columns.starts(every >= 0, arrival=True)
         found = reward.learn_structure(self._rewards(weight), before, starts, columns.ordered)
         return Structures(families, *found)
-
-    def _rows(self, family: Family, count: Floats) -> tuple[Inputs, Floats]:
-        steps = family.steps[count[family.steps] > 0]
-        return self.inputs[steps], count[steps]
 
     def _rewards(self, weight: Floats, precision: Floats | float = 1.0) -> RewardRows:
         """The weight, mean and sum of squared deviations of each distinct step's known rewards."""
@@ -197,6 +188,14 @@ class Steps:
         before = np.arange(self.inputs.shape[1]) <= self.columns.state[-1]
         return group(hashed(self.inputs, before))[1][self.step]
 
+    def samples_every_pair(self) -> bool:
+        """Whether each allowed action of each state that was acted in has abstract samples."""
+        log, none = self.log, np.zeros(len(self.columns.state), dtype=bool)
+        keys = pair_keys(log.states, self._relevance, self._regime, none)
+        acted = np.unique(log.source)
+        allowed = log.problem.allowed(log.states, log.offered())[acted]
+        return bool(np.isin(keys[acted][allowed], keys[log.source, log.action]).all())
+
     def keys(self, model: FactoredModel) -> Ints:
         """The key of each transition's abstract pair."""
         keys = model.keys(self.log.states, self._relevance, self._regime)
@@ -209,15 +208,12 @@ class Steps:
         """
         structures = self.structures if weight is None else self._learn(weight)
         weight = self.weight if weight is None else weight
-        count = sum_by(self.step, weight, 0)
         weight = weight if emphasis is None else weight * emphasis
-        drawn, learned = None if emphasis is None else sum_by(self.step, weight, 0), []
-        for family, structure in zip(self.families, structures.families, strict=True):
-            rows = (
-                *self._rows(family, count),
-                None if drawn is None else self._rows(family, drawn)[1],
-            )
-            learned.append(conditional.estimate(family.target, structure, *rows))
+        drawn = sum_by(self.step, weight, 0)
+        learned = [
+            fit.estimate(None if emphasis is None else drawn[family.weighted(drawn)])
+            for family, fit in zip(self.families, structures.families, strict=True)
+        ]
         paid = None
         if structures.reward:
             paid = reward.estimate(structures.reward, self._rewards(weight, structures.precision))

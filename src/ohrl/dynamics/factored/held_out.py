@@ -13,12 +13,14 @@ _FOLDS = 4
 _ENOUGH = 1_000
 """No further fold is fitted once this many transitions have been held out."""
 _ALLOWANCE = 0.02
-_LEAST_GAIN = 0.02
-"""In nats for a transition. The gain must also be twice its standard error."""
+_ROUNDING = 1e-9
 
 
 def beats_counts(steps: Steps, seed: int) -> bool:
-    """Whether the factored model clearly predicts held-out steps better than counts do."""
+    """Whether the factored model predicts held-out steps better, by a standard error or more.
+
+    In a long log a tie will do if an allowed action lacks samples, since counts cannot value it.
+    """
     fold = np.random.default_rng(seed).permutation(len(steps.log)) % _FOLDS
     scored, found = np.zeros(len(fold), dtype=bool), np.zeros((2, 2, len(fold)))
     for held in (fold == k for k in range(_FOLDS)):
@@ -27,11 +29,11 @@ def beats_counts(steps: Steps, seed: int) -> bool:
             found[:, :, held], scored = both, scored | held
     if scored.sum() < _FOLDS:
         return False
-    model, counts = (
-        _scores(steps, chance[scored], reward[scored], scored) for chance, reward in found
-    )
+    model, counts = _scores(steps, found[:, 0, scored], found[:, 1, scored], scored)
     gain = np.average(model - counts, weights=steps.weight[scored])
-    return bool(gain > max(_LEAST_GAIN, 2 * np.std(model - counts) / np.sqrt(len(model))))
+    error = np.std(model - counts) / np.sqrt(len(model)) + _ROUNDING
+    wins_ties = len(model) >= _ENOUGH and not steps.samples_every_pair()
+    return bool(gain > (-error if wins_ties else error))
 
 
 def _can_learn(steps: Steps, weight: Floats) -> bool:
@@ -71,8 +73,11 @@ def _by_counts(steps: Steps, weight: Floats, held: Bools) -> tuple[Floats, Float
 
 
 def _scores(steps: Steps, chance: Floats, reward: Floats, scored: Bools) -> Floats:
-    """The log-likelihood of each scored row, given its outcome's chance and predicted reward."""
+    """Each model's (row) log-likelihood of each scored step, given its chance and reward.
+
+    The rewards' variance is the same for both, so that one rare miss does not count in every step.
+    """
     squares = np.nan_to_num(steps.log.reward[scored] - reward) ** 2
     variance = squares.mean() + _ALLOWANCE * (np.nanvar(steps.log.reward) or 1)
     outcome = np.log((1 - _ALLOWANCE) * chance + _ALLOWANCE / len(steps.inputs))
-    return np.asarray(outcome - (np.log(variance) + squares / variance) / 2)
+    return np.asarray(outcome - squares / variance / 2)

@@ -18,6 +18,8 @@ Inputs: TypeAlias = NDArray[np.int32]
 """A row per step, and the columns that `Columns` lays out. Labels appear as their positions."""
 
 BELOW_ALL = np.iinfo(np.int32).min
+RARE = 0.01
+"""A smaller chance that no sample backs counts as none."""
 _MOST_TESTS = 32
 """The most values of one column that are tested for equality, and the most thresholds."""
 
@@ -105,6 +107,14 @@ class Columns:
         """The variable whose next value a column holds, or −1."""
         return int(column - self.after[0]) if self.after[0] <= column <= self.after[-1] else -1
 
+    def starts(self, parents: Bools, arrival: bool) -> list[Bools]:
+        """The sets of parents from which the search for contexts starts.
+
+        One has those that are not next values. With `arrival`, a second has those that are.
+        """
+        after = np.isin(np.arange(len(parents)), self.after)
+        return [parents & ~after, parents & after] if arrival else [parents & ~after]
+
     def opening(self, states: States, action: Ints, relevant: Bools) -> Inputs:
         """The inputs before a step. Irrelevant variables, and all that is yet to come, are 0."""
         inputs = np.zeros((len(states), self.ended + 1), dtype=np.int32)
@@ -144,9 +154,15 @@ class Tests:
     high: Ints
 
     @classmethod
-    def on(cls, inputs: Inputs, columns: Ints, ordered: Bools) -> "Tests":
-        """The tests of these columns that tell some of these rows from others."""
-        found = [(j, *span) for j in columns for span in _spans(inputs[:, j], ordered[j])]
+    def on(
+        cls, inputs: Inputs, columns: Ints, ordered: Bools, score: Floats | None = None
+    ) -> "Tests":
+        """The tests of these columns that tell some of these rows from others.
+
+        Of too many values, those are tested whose rows' mean `score` lies the most standard errors
+        from 0. Without scores, the commonest are.
+        """
+        found = [(j, *span) for j in columns for span in _spans(inputs[:, j], ordered[j], score)]
         return cls(*np.array(found, dtype=np.int64).reshape(-1, 3).T)
 
     def __getitem__(self, tests: Ints | Bools) -> "Tests":
@@ -158,7 +174,7 @@ class Tests:
         return (values >= self.low) & (values <= self.high)
 
 
-def _spans(column: Inputs, ordered: bool) -> list[tuple[int, int]]:
+def _spans(column: Inputs, ordered: bool, score: Floats | None) -> list[tuple[int, int]]:
     """The tests on one column, as inclusive ranges: single values, and thresholds if `ordered`."""
     least = int(column.min())
     counts = np.bincount(column - least)
@@ -166,7 +182,8 @@ def _spans(column: Inputs, ordered: bool) -> list[tuple[int, int]]:
     if len(values) <= 2:
         return [(value + least, value + least) for value in values[1:].tolist()]
     if len(values) > _MOST_TESTS:
-        common = values[np.argsort(-counts[values], kind="stable")[:_MOST_TESTS]]
+        merit = np.bincount(column - least, score)[values] ** 2 / counts[values]
+        common = values[np.argsort(-merit, kind="stable")[:_MOST_TESTS]]
         cuts = np.unique(np.quantile(column, np.arange(1, _MOST_TESTS) / _MOST_TESTS).astype(int))
     else:
         common, cuts = values, values[1:-2] + least

@@ -34,7 +34,7 @@ class Listing(OutcomeTable):
     def abstract_pairs(self, states: States, availability: Availability, asked: Bools) -> Ints:
         relevant = self.model.abstractions.relevance(self.problem, availability)
         keys = self.model.keys(states, relevant, availability.regime)
-        row, action = np.nonzero(asked & self.model.covers(states, keys))
+        row, action = np.nonzero(self.model.covers(states, asked, keys))
         keys = keys[row, action]
         if len(new := np.flatnonzero(find(self._sorted, keys) < 0)):
             new = new[group(keys[new])[0]]
@@ -43,8 +43,6 @@ class Listing(OutcomeTable):
         found = self._numbers[find(self._sorted, keys)]
         pairs = np.full(asked.shape, -1)
         known = self.bounds[found + 1] > self.bounds[found]
-        if self.model.coverage:
-            known &= self.uncertainty[found] <= GUESS
         pairs[row, action] = np.where(known, found, -1)
         return pairs
 

@@ -94,17 +94,19 @@ class FactoredModel:
         """
         return pair_keys(states, relevant, regime, self.read)
 
-    def covers(self, states: States, keys: Ints) -> Bools:
-        """Whether it speaks for each state (row) and action (column), whose `keys` are given."""
-        covered = self.coverage.covers(self.columns, states, keys) if self.coverage else True
-        return np.broadcast_to(covered & self.known, keys.shape)
+    def covers(self, states: States, allowed: Bools, keys: Ints) -> Bools:
+        """The `allowed` actions (columns) that it speaks for in each state, given their `keys`."""
+        covered = (
+            self.coverage.covers(self.columns, states, allowed, keys) if self.coverage else True
+        )
+        return allowed & self.known & covered
 
     def options(self, states: States) -> tuple[Bools, Bools]:
         """The allowed actions that it speaks for in each state, and their relevant variables."""
         availability = self.problem.availability(states)
         relevant = self.abstractions.relevance(self.problem, availability)
-        covered = self.covers(states, self.keys(states, relevant, availability.regime))
-        return availability.candidates() & covered, relevant[availability.regime]
+        keys = self.keys(states, relevant, availability.regime)
+        return self.covers(states, availability.candidates(), keys), relevant[availability.regime]
 
     @cached_property
     def read(self) -> Bools:
@@ -160,15 +162,15 @@ class FactoredModel:
             return found
         inputs = found.inputs if open_.all() else found.inputs[rows]
         if uniform is None:
-            row, values, chance, place = conditional.outcomes(inputs, most)
+            row, values, chance, samples = conditional.outcomes(inputs, most)
             if len(row) > len(rows):
                 copies = np.maximum(np.bincount(rows[row], minlength=len(open_)), 1)
                 found = found[np.repeat(np.arange(len(open_)), copies)]
                 rows = np.flatnonzero(np.repeat(open_, copies))
             found.probability[rows] *= chance
         else:
-            values, place = conditional.quantiles(inputs, uniform[found.pair[rows]])
-        found.samples[rows] = np.minimum(found.samples[rows], conditional.samples[place])
+            values, samples = conditional.quantiles(inputs, uniform[found.pair[rows]])
+        found.samples[rows] = np.minimum(found.samples[rows], samples)
         found.inputs[rows, conditional.target.column] = values
         if variable >= 0:
             found.after[rows, variable] = values

@@ -148,7 +148,7 @@ class RewardModel:
 def _fit(rows: RewardRows, tested: Ints, ordered: Bools) -> tuple[Terms, Floats]:
     """The terms over the tested columns, and the residuals; all 0 if they are only rounding."""
     some = rows[:MOST_SEARCHED]
-    terms = _Selection(some, _candidates(some.inputs, tested, ordered)).terms()
+    terms = _Selection(some, _candidates(some, tested, ordered)).terms()
     values = terms.values(rows.inputs)
     residual = rows.mean - _solve(values, rows.count * rows.precision, rows.mean) @ values
     return terms, residual * (np.abs(residual).max() > 1e-6 * np.abs(rows.mean).max())
@@ -159,14 +159,16 @@ def learn_structure(
 ) -> tuple[RewardStructure, Floats]:
     """The terms, contexts from among one of `starts`, and each row's precision.
 
-    The terms use only the columns `before` a step, unless its outcome explains most of the rest.
+    The terms use only the columns `before` a step, unless its outcome explains most of the rest,
+    or gives an exact fit with fewer terms.
     """
-    terms, residual = _fit(rows, before, ordered)
-    if residual.any():
-        informed = _fit(rows, np.arange(len(ordered)), ordered)
-        if _squares(rows, informed[1]) < _UNEXPLAINED * _squares(rows, residual):
-            terms, residual = informed
-        else:
+    terms, residual = _fit(rows, np.arange(len(ordered)), ordered)
+    if residual.any() or terms.tests.column.max() > before[-1]:
+        plain, left = _fit(rows, before, ordered)
+        explains = _squares(rows, residual) < _UNEXPLAINED * _squares(rows, left)
+        shorter = not residual.any() and len(terms.product) < len(plain.product)
+        if not (explains and left.any()) and not shorter:
+            terms, residual = plain, left
             starts = [starts[0] & np.isin(np.arange(len(ordered)), before)]
             if np.ptp(precision := _precision(rows, residual, before, ordered)) > 1 / 2:
                 terms, residual = _fit(rows := replace(rows, precision=precision), before, ordered)
@@ -258,9 +260,9 @@ def _solve(values: Floats, weight: Floats, mean: Floats) -> Floats:
     return np.asarray(np.linalg.lstsq(weighted @ values.T, weighted @ mean, rcond=1e-12)[0])
 
 
-def _candidates(inputs: Inputs, tested: Ints, ordered: Bools) -> Terms:
+def _candidates(rows: RewardRows, tested: Ints, ordered: Bools) -> Terms:
     """Every factor, in no product yet."""
-    tests = Tests.on(inputs, tested, ordered)
+    tests = Tests.on(rows.inputs, tested, ordered, rows.mean - rows.mean.mean())
     factors = [(0, 0, 0, _ONE)]
     several = np.bincount(tests.column) > 1
     for column, low, high in zip(*(array.tolist() for array in vars(tests).values()), strict=True):

@@ -4,6 +4,7 @@ from typing import Any
 
 from ohrl.abstraction.relevance import Abstractions
 from ohrl.dynamics.behaviour import BehaviourTree
+from ohrl.dynamics.factored.barriers import Barriers
 from ohrl.dynamics.factored.conditional import Conditional, Structure
 from ohrl.dynamics.factored.coverage import Coverage
 from ohrl.dynamics.factored.inputs import Columns, Tests
@@ -19,9 +20,10 @@ _FIELDS: dict[type, tuple[tuple[str, ...], dict[str, type]]] = {
     Target: (("column", "own", "size", "ordered"), {}),
     Tree: (("child",), {"tests": Tests, "anchors": Anchors}),
     Structure: (("kept", "strength"), {"tree": Tree}),
+    Barriers: (("kept", "keys", "shut"), {}),
     Conditional: (
         ("keys", "places", "samples", "bounds", "offset", "chance"),
-        {"target": Target, "structure": Structure},
+        {"target": Target, "structure": Structure, "barriers": Barriers},
     ),
     Terms: (("shape", "product"), {"tests": Tests}),
     RewardStructure: (("kept", "strength", "paired", "pair_strength"), {"terms": Terms}),
@@ -41,7 +43,17 @@ _FIELDS: dict[type, tuple[tuple[str, ...], dict[str, type]]] = {
 }
 """For each class, its plain fields and its parts. The names belong to the file's format."""
 _MODEL = Layout("model", "equations", "tried")
-_COVERAGE = Layout("coverage", "doubtful", "sampled", "limits", "needed", "proven")
+_COVERAGE = Layout(
+    "coverage",
+    "preference",
+    "strength",
+    "visited",
+    "visits",
+    "sampled",
+    "limits",
+    "needed",
+    "proven",
+)
 
 
 def dump(section: str, part: object) -> dict[str, Any]:

@@ -48,7 +48,8 @@ def _parents(conditional: Conditional) -> Ints:
     tree, structure = conditional.structure.tree, conditional.structure
     anchors = tree.anchors[np.flatnonzero(tree.child < 0)]
     own = np.full(int(anchors.own.any()), conditional.target.own)
-    kept = np.flatnonzero(structure.kept[0, structure.strength < _NOTABLE].any(axis=0))
+    contexts = structure.kept[0, structure.strength < _NOTABLE].any(axis=0)
+    kept = np.flatnonzero(contexts | conditional.barriers.kept)
     tested = tree.tests.column[tree.child >= 0]
     return np.concatenate([tested, anchors.other[anchors.sign != 0], own, kept])
 
@@ -70,18 +71,19 @@ def _named(model: FactoredModel, used: Ints) -> list[str]:
 def _as_sum(model: FactoredModel, conditional: Conditional, variable: int) -> str | None:
     """The next value as a sum of ranges and a constant, if one leaf with one offset explains it."""
     tree, columns, problem = conditional.structure.tree, model.columns, model.problem
-    if len(tree.child) > 1 or np.ptp(conditional.offset):
+    own, sign = tree.anchors.own[0], tree.anchors.sign[0]
+    if len(tree.child) > 1 or np.ptp(conditional.offset) or conditional.barriers or own % 1:
         return None
     if not model.abstractions.relevant[:, variable].all():
         return None
     ranges = {v.name: v.labels for v in problem.space} | problem.actions.parts
     ranges[columns.names[0]] = problem.actions
     name, other = problem.space.names[variable], columns.names[tree.anchors.other[0]]
-    terms = [(k, x) for k, x in ((tree.anchors.own[0], name), (tree.anchors.sign[0], other)) if k]
+    terms = [(k, x) for k, x in ((own, name), (sign, other)) if k]
     starts = {x: _start(list(ranges.get(x, []))) for x in (name, *(x for _, x in terms))}
     if None in starts.values() or not conditional.target.ordered:
         return None
-    constant = starts[name] + conditional.offset[0] - sum(k * starts[x] for k, x in terms)
+    constant = int(starts[name] + conditional.offset[0] - sum(k * starts[x] for k, x in terms))
     parts = [f"{'+' if k > 0 else '-'} {sql_name(x)}" for k, x in terms]
     parts += [f"{'-' if constant < 0 else '+'} {abs(constant)}"] if constant or not terms else []
     return " ".join(parts).removeprefix("+ ")

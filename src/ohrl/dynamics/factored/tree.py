@@ -2,9 +2,9 @@
 
 Problem: group the steps in which a variable behaves alike.
 Model: in a leaf, next value = anchor + offset, clipped to the variable's range, and the offset has
-one categorical distribution. The *anchor* is 0, the variable itself, another input, or the variable
-plus or minus another input. So a leaf can say "is reset to 0", "rises by one 15 times in 100" or
-"stock + pipe − something", and values need no order unless the data show one.
+one categorical distribution. The *anchor* is 0, the variable or a share of it, another input, or
+the variable plus or minus another input. So a leaf can say "is reset to 0", "drifts to its mean"
+or "stock + pipe − something", and values need no order unless the data show one.
 Method: split greedily while the Dirichlet-multinomial marginal likelihood, times a prior over tests
 and anchors, rises.
 Source: Chickering, Heckerman and Meek 1997 (Bayesian networks with local structure).
@@ -24,20 +24,26 @@ from ohrl.dynamics.factored.inputs import Inputs, Tests, design_weights
 MOST_LEAVES = 64
 _ACTION_WEIGHT = 3
 """A test is thought this many times as likely to ask about the action as about another input."""
+_SHARES, _FEW_VALUES = (0.5, 0.75), 5
+"""A variable with more than a few values may keep such a share of itself, as a price does."""
 _ANCHORS_TRIED = 2
 """Besides 0 and the variable itself, a split tries this many of its node's best anchors."""
 
 
 @dataclass(frozen=True)
 class Anchors:
-    """Sums `own × the variable + sign × another column`."""
+    """Sums `own × the variable + sign × another column`, rounded."""
 
-    own: Ints
+    own: Floats
     sign: Ints
     other: Ints
 
     def __getitem__(self, anchors: Ints) -> "Anchors":
         return Anchors(self.own[anchors], self.sign[anchors], self.other[anchors])
+
+    def values(self, variable: Inputs, other: Inputs) -> Ints:
+        """The sums, given the variable's values and those of the other columns."""
+        return np.asarray((self.own * variable + 1 / 2).astype(np.int64) + self.sign * other)
 
 
 @dataclass(frozen=True)
@@ -53,11 +59,17 @@ class Target:
     def anchors(self, others: Ints) -> tuple[Anchors, Floats]:
         """The candidates, with the variable itself and 0 first, and the log of each one's prior."""
         others = others[others != self.own] if self.ordered and self.size > 2 else others[:0]
-        families = [[(1, 0, 0)], [(0, 0, 0)], [(0, 1, j) for j in others]]
-        families.append([(1, sign, j) for j in others for sign in (1, -1)])
+        families: list[list[tuple[float, int, int]]] = [
+            [(1, 0, 0)],
+            [(0, 0, 0)],
+            [(0, 1, j) for j in others],
+            [(1, sign, j) for j in others for sign in (1, -1)],
+            [(share, 0, 0) for share in _SHARES if self.ordered and self.size > _FEW_VALUES],
+        ]
         families = [f for f in families if f and (self.own >= 0 or not f[0][0])]
         prior = [-np.log(len(families) * len(family)) for family in families for _ in family]
-        return Anchors(*np.concatenate(families).T), np.array(prior)
+        own, *rest = np.concatenate(families).T
+        return Anchors(own, *np.array(rest, dtype=np.int64)), np.array(prior)
 
     def offsets(self, value: Inputs, anchor: Ints, relative: Bools) -> Ints:
         """How values differ from their anchors. `relative` marks anchors that hold the variable."""
@@ -65,10 +77,10 @@ class Target:
             return value - anchor
         return np.where(relative & (value == anchor), -1, value)
 
-    def values(self, offset: Ints, anchor: Ints) -> Ints:
+    def values(self, offset: Ints, anchor: Ints, clip: bool = True) -> Ints:
         """The next values that these offsets from their anchors give, clipped to the range."""
         if self.ordered:
-            return np.asarray(np.clip(anchor + offset, 0, self.size - 1))
+            return np.clip(anchor + offset, 0, self.size - 1) if clip else anchor + offset
         return np.where(offset < 0, anchor, offset)
 
 
@@ -99,8 +111,27 @@ class Tree:
     def anchor(self, target: Target, inputs: Inputs, leaf: Ints) -> Ints:
         """The value of each row's anchor."""
         anchors = self.anchors[leaf]
-        other = inputs[np.arange(len(inputs)), anchors.other]
-        return anchors.own * inputs[:, target.own] + anchors.sign * other
+        return anchors.values(inputs[:, target.own], inputs[np.arange(len(inputs)), anchors.other])
+
+
+class Cells:
+    """Rows by their leaf, and by their *outcome*: the leaf with an offset."""
+
+    def __init__(self, target: Target, tree: Tree, inputs: Inputs, by_action: bool = False) -> None:
+        """With `by_action`, each action has leaves of its own, which are not the tree's numbers."""
+        self.target, self.tree, self.inputs = target, tree, inputs
+        self.leaf = leaf = tree.leaves(inputs)
+        self.anchor, relative = tree.anchor(target, inputs, leaf), tree.anchors.own[leaf] > 0
+        offset = target.offsets(inputs[:, target.column], self.anchor, relative)
+        if by_action:
+            self.leaf = leaf = leaf + len(tree.child) * inputs[:, 0]
+        first, self.outcome = group(leaf * (np.ptp(offset) + 1) + offset - offset.min())
+        self.leaf_of, self.offset_of = leaf[first], offset[first]
+
+    def shares(self, weight: Floats, outcome: Ints | None = None) -> Floats:
+        """Each outcome's share of its leaf's weight. The weights are the rows', by default."""
+        each = sum_by(self.outcome if outcome is None else outcome, weight, 0)
+        return each / sum_by(self.leaf_of, each, 0)[self.leaf_of]
 
 
 @dataclass(frozen=True)
@@ -112,6 +143,9 @@ class TreeRows:
     context_count: Floats
     mechanism: Ints
     """Equal where actions have the same relevant variables. Others are parted first."""
+
+    def __getitem__(self, rows: Ints | slice) -> "TreeRows":
+        return TreeRows(*(array[rows] for array in vars(self).values()))
 
 
 def grow(target: Target, rows: TreeRows, columns: Ints, ordered: Bools) -> tuple[Tree, Floats]:
@@ -139,7 +173,7 @@ class _Search:
         self.passed = self.tests.passed(inputs).astype(np.float64)
         varying = np.unique(self.tests.column)
         self.anchors, self._prior = anchors, _ = target.anchors(varying[ordered[varying]])
-        values = anchors.own * inputs[:, [target.own]] + anchors.sign * inputs[:, anchors.other]
+        values = anchors.values(inputs[:, [target.own]], inputs[:, anchors.other])
         offsets = target.offsets(inputs[:, [target.column]], values, anchors.own > 0)
         offsets -= offsets.min(axis=0)
         self._width = int(offsets.max()) + 1
