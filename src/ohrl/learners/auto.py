@@ -18,9 +18,9 @@ from ohrl.policy.policy import Policy
 from ohrl.problem.problem import Problem
 from ohrl.registry import LEARNERS
 
-PLENTY, PLENTY_PER_PAIR = 1_000_000, 30
+PLENTY, PLENTY_PER_PAIR, FEW = 1_000_000, 30, 50_000
 """With this many transitions in all, or for each state and action, a small discrete problem is
-counted without trying the other learners."""
+counted without trying the other learners; but not with so few that trying takes a moment."""
 
 
 class AutoLearner(Learner):
@@ -33,7 +33,7 @@ class AutoLearner(Learner):
         """Whether tabular LSPI is sure to be chosen: it is asked for, or the samples are plenty."""
         plain = fits_a_table(problem) and not (problem.dynamics or problem.reward)
         pairs = prod(problem.space.observed.sizes) * len(problem.actions)
-        plenty = transitions >= min(PLENTY, PLENTY_PER_PAIR * pairs or PLENTY)
+        plenty = transitions >= min(PLENTY, max(PLENTY_PER_PAIR * pairs or PLENTY, FEW))
         counted = LSPILearner(self.options, self.workers).counts_suffice(problem)
         return counted and ((plain and plenty) or bool(_asks_for_lspi(problem, self.options)))
 
