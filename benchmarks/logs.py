@@ -11,8 +11,6 @@ from polars.io.plugins import register_io_source
 
 import ohrl
 from benchmarks.timing import apart, fastest, header, row, timed
-from ohrl.learners.tabular import tabular_lspi
-from ohrl.logs.stream import count_logs
 
 BLOCK = 1_000_000
 MANY = 100_000
@@ -133,37 +131,54 @@ LAYOUTS = {
 """For each, how the log's rows and the problem differ from Taxi's."""
 
 
-def streaming(folder, rows, layouts):
-    header(f"{rows:,} rows", "group-by, CPU s", "fit, CPU s", "ratio", "peak MB of the fit")
-    block, path = taxi(BLOCK), folder / "long.parquet"
+def streaming(folder, rows, layouts, commands=("fit --no-report",), suffix="parquet"):
+    """For each layout and command: the CPU seconds of a group-by and of ohrl, and its peak MB."""
+    block, path = taxi(BLOCK), folder / f"long.{suffix}"
     for name in layouts:
         layout, changes = LAYOUTS[name]
         write_long(path, block, rows // BLOCK, layout)
-        (cells, peer), _, _ = apart(group_by, path)
-        (counted, ours), _, memory = apart(fit, path, changes)
-        assert counted[:2] == cells[:2] and np.isclose(counted[2], cells[2])
-        row(name, f"{peer:.1f}", f"{ours:.1f}", f"{ours / peer:.1f}", f"{memory:,.0f}")
+        (counted, peer), _, _ = apart(group_by, path)
+        for command in commands:
+            (used, ours), _, memory = apart(run, command, path, changes)
+            assert used == counted
+            yield name, command, peer, ours, memory
 
 
 def write_long(path, block, copies, layout):
     def blocks(*_):
         return (layout(later(block, i)) for i in range(copies))
 
-    register_io_source(blocks, schema=layout(block).schema).sink_parquet(path)
+    scan = register_io_source(blocks, schema=layout(block).schema)
+    scan.sink_csv(path) if path.suffix == ".csv" else scan.sink_parquet(path)
 
 
 def group_by(path):
-    """The number of cells, of rows, and the total reward; and the seconds."""
+    """The number of rows, and the seconds for counting them by cell and adding their rewards."""
     keys = pl.exclude("reward", "truncated", "episode", "time", "probability")
-    cells = pl.scan_parquet(path).group_by(keys).agg(pl.len(), pl.sum("reward"))
+    scan = pl.scan_csv(path) if path.suffix == ".csv" else pl.scan_parquet(path)
+    cells = scan.group_by(keys).agg(pl.len(), pl.sum("reward"))
     found, seconds = timed(cells.collect, engine="streaming")
-    return (len(found), found["len"].sum(), found["reward"].sum()), seconds
+    return found["len"].sum(), seconds
 
 
-def fit(path, changes):
-    """The same of the counts, and the seconds for counting and learning."""
+def run(command, path, changes):
+    """The transitions that a command used, and its seconds with the default options."""
     logging.getLogger("ohrl").setLevel(logging.ERROR)
-    counts, counting = timed(count_logs, path, ohrl.load_problem("taxi").replace(**changes))
-    _, learning = timed(tabular_lspi, counts, ohrl.Options(shrink=0))
-    cells = counts.rewards
-    return (len(cells.count), cells.count.sum(), cells.count @ cells.mean), counting + learning
+    problem, out = ohrl.load_problem("taxi").replace(**changes), path.parent / "out"
+    COMMANDS[command](taxi(2000), ohrl.load_problem("taxi"), out)  # it imports what it needs
+    return timed(COMMANDS[command], path, problem, out)
+
+
+def _fit(log, problem, out):
+    policy = ohrl.fit(log, problem, out=out, overwrite=True)
+    return policy.logged.sum()
+
+
+COMMANDS = {
+    "fit --no-report": lambda log, problem, out: ohrl.fit(log, problem).logged.sum(),
+    "fit": _fit,
+    "check": lambda log, problem, out: ohrl.check(log, problem).transitions,
+    "evaluate": lambda log, problem, out: (
+        ohrl.evaluate(out / "policy.npz", log, problem).transitions
+    ),
+}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
+Hashes: TypeAlias = NDArray[np.uint64]
 
 States: TypeAlias = NDArray[np.float64]
 """A row per state and a column per variable: a number itself, or the position of a label.
@@ -19,6 +20,8 @@ An unknown number is NaN, and any other unknown value the position of the label 
 
 Keys: TypeAlias = NDArray[Any]
 """One sortable item per row of a table; equal rows have equal keys."""
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def pack(columns: Sequence[NDArray[Any]], sizes: Sequence[int]) -> Keys:
@@ -71,6 +74,17 @@ def _sorted(keys: Keys) -> tuple[Ints, Keys]:
     order = both & ((1 << bits) - 1)
     both >>= bits
     return order, both
+
+
+def mixed(x: NDArray[Any]) -> Hashes:
+    """A hash of each unsigned integer: the output function of SplitMix64."""
+    x = x + GOLDEN
+    x ^= x >> 30
+    x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> 27
+    x *= np.uint64(0x94D049BB133111EB)
+    x ^= x >> 31
+    return np.asarray(x)
 
 
 def find(ordered: Keys, keys: Keys) -> Ints:

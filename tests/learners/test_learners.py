@@ -98,6 +98,6 @@ def test_the_default_is_the_same_read_whole_or_in_shards(plenty, chosen, tmp_pat
     monkeypatch.setattr("ohrl.learners.auto.PLENTY", plenty)
     ohrl.collect("taxi", 1500, sampler="polled", out=(path := tmp_path / "log.parquet"))
     whole = ohrl.fit(path, "taxi")
-    monkeypatch.setattr("ohrl.logs.stream.is_large", lambda source: True)
+    monkeypatch.setattr("ohrl.logs.stream.SHARD_ROWS", 100)
     assert whole.fitted["learner"] == chosen
     assert ohrl.fit(path, "taxi").table().equals(whole.table())

@@ -10,7 +10,6 @@ from ohrl.learners import smooth
 from ohrl.learners.auto import choose
 from ohrl.logs.log import Log
 from ohrl.policy.policy import FALLBACK
-from ohrl.workflows.check import audit
 
 MOVES = np.array([-0.5, 0.5, 0])
 
@@ -118,4 +117,4 @@ def test_a_log_that_it_cannot_model_is_refused_and_auto_looks_elsewhere():
 
 
 def test_check_names_a_wrong_equation_for_a_number():
-    assert "[dynamics] x is set aside" in str(audit(line(dynamics={"x": "x + 1"})))
+    assert "[dynamics] x is set aside" in str(ohrl.check(line(dynamics={"x": "x + 1"})))

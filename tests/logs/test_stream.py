@@ -1,13 +1,31 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 import ohrl
 from ohrl import InputError, Problem
-from ohrl.logs import stream
+from ohrl.logs import stream, survey
 from ohrl.logs.counts import Counts
-from ohrl.logs.stream import SHARD_ROWS, count_logs, is_large
+from ohrl.logs.findings import Findings
+from ohrl.logs.summary import LogSummary, Wanted
 from ohrl.parallel import Workers
+
+SHORT = Wanted(rows=40, findings=True, marks=True)
+
+
+def streamed(source, problem, workers=Workers(), shard_rows=25, wanted=SHORT):  # noqa: B008
+    """The summary of a log that counts as long, in shards of a few rows."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stream, "SHARD_ROWS", shard_rows)
+        patch.setattr(stream, "_FEW_SHARDS", 0)
+        patch.setattr("ohrl.tables.shards.LEAD_BYTES", 400)
+        return stream.summarise(source, problem, wanted, workers)
+
+
+def count_logs(*arguments, **options):
+    return streamed(*arguments, **options).counts
 
 
 def problem(**log):
@@ -88,16 +106,68 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("ends", ["cut", "terminal"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_shards_count_as_the_whole_does(tmp_path, caplog, layout, ends):
+def test_shards_count_as_the_whole_does(tmp_path, caplog, monkeypatch, layout, ends):
+    monkeypatch.setattr("ohrl.logs.summary._SPARE", 3)  # so small a sample varies more
     frame = LAYOUTS[layout](steps(len(layout)))
     frame[:90].write_parquet(tmp_path / "1.parquet")
     frame[:0].write_parquet(tmp_path / "2.parquet")
     frame[90:].write_csv(tmp_path / "3.csv")
-    expected = Counts.of(ohrl.read_log(tmp_path, problem(ends=ends)))
+    log = ohrl.read_log(tmp_path, problem(ends=ends))
     said = caplog.messages
     caplog.clear()
-    assert_same(count_logs(tmp_path, problem(ends=ends), shard_rows=25), expected)
+    found, expected = streamed(tmp_path, problem(ends=ends)), LogSummary.of(log, SHORT)
     assert sorted(caplog.messages) == sorted(said)
+    assert_same(found.counts, Counts.of(log))
+    assert found.transitions == len(log)
+    assert found.findings == replace(Findings.of(log), paid=pytest.approx(log.reward.sum()))
+    if not log.reading.gaps:  # they make groups, which are numbered otherwise in a stream
+        assert_same(found.marked, expected.marked)
+        assert found.sample.frame().equals(expected.sample.frame())
+        assert 20 <= len(found.sample) <= 40
+
+
+@pytest.mark.parametrize("layout", ["transitions", "shuffled steps", "dates"])
+def test_a_short_log_that_is_read_in_shards_is_the_same_log(tmp_path, layout):
+    LAYOUTS[layout](steps(0)).write_csv(path := tmp_path / "log.csv")
+    found = streamed(path, problem(), wanted=Wanted())
+    assert found.whole and found.sample.frame().equals(ohrl.read_log(path, problem()).frame())
+
+
+def test_text_is_cut_between_rows_and_they_keep_their_numbers(tmp_path, caplog):
+    remark = pl.when(pl.col("time") % 5 == 0).then(pl.lit('two\nlines, "quoted"'))
+    text = steps(0).with_columns(remark=remark).write_csv(separator=";", line_terminator="\r\n")
+    (path := tmp_path / "log.csv").write_text(f"Export\r\n\r\n{text}\r\nSource: a test\r\n", newline="")
+    log, said = ohrl.read_log(path, problem()), caplog.messages
+    caplog.clear()
+    assert streamed(path, problem(), shard_rows=7, wanted=Wanted()).sample.row.tolist() == list(
+        log.row
+    )
+    assert caplog.messages == said
+    lines = steps(0).write_csv().splitlines()
+    path.write_text("\n".join([*lines[:100], lines[100] + ",extra", *lines[101:]]))
+    with pytest.raises(InputError, match="row 101 has more cells"):
+        streamed(path, problem())
+
+
+def test_a_frame_is_cut_into_shards_too():
+    frame = shuffled(stepwise(steps(0)))
+    assert_same(count_logs(frame, problem()), Counts.of(ohrl.read_log(frame, problem())))
+
+
+def test_an_episode_that_comes_back_after_several_shards_is_joined(tmp_path):
+    frame = stepwise(steps(0))
+    pl.concat([frame[:10], frame[11:90], frame[10], frame[90:]]).write_parquet(tmp_path / "a.pq")
+    assert_same(count_logs(tmp_path, problem()), Counts.of(ohrl.read_log(frame, problem())))
+
+
+def test_counts_give_up_their_marks_and_then_themselves_when_cells_are_too_many(monkeypatch):
+    cells = len(Counts.of(ohrl.read_log(frame := steps(0), problem())).source)
+    monkeypatch.setattr("ohrl.logs.summary.MOST_CELLS", cells)
+    assert streamed(frame, problem()).marked.marks == {}
+    monkeypatch.setattr("ohrl.logs.summary.MOST_CELLS", cells - 1)
+    assert streamed(frame, problem()).counts is None
+    needed = streamed(frame, problem(), wanted=replace(SHORT, all_counts=True))
+    assert len(needed.counts.source) == cells
 
 
 def unknown(name, every):
@@ -156,8 +226,8 @@ def test_a_label_in_one_middle_shard_is_found(tmp_path, usual, odd, column):
 
 
 def test_labels_are_surveyed_only_at_the_ends_unless_they_differ(tmp_path, monkeypatch):
-    surveyed, undeclared = [], stream.undeclared
-    monkeypatch.setattr(stream, "undeclared", lambda f: surveyed.append(f) or undeclared(f))
+    surveyed, undeclared = [], survey.undeclared
+    monkeypatch.setattr(survey, "undeclared", lambda f: surveyed.append(f) or undeclared(f))
     frame = stepwise(steps(0)).with_columns(s=pl.Series(["ab", "cd"] * 60))
     frame.write_parquet(path := tmp_path / "log.parquet")
     count_logs(path, problem(), shard_rows=25)
@@ -209,11 +279,8 @@ def test_shards_are_checked_as_the_whole_is(tmp_path, change, message):
         count_logs(path, problem(), shard_rows=50)
 
 
-def test_only_millions_of_rows_are_large(tmp_path):
-    for rows, large in ((10, False), (4 * SHARD_ROWS, True)):
-        pl.select(s=pl.repeat(True, rows)).write_parquet(path := tmp_path / "log.parquet")
-        assert is_large(path) == large
-    assert not is_large(steps(0))
+def test_a_parquet_file_that_is_cut_off_is_refused(tmp_path):
+    steps(0).write_parquet(path := tmp_path / "log.parquet")
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match=r"log\.parquet.*cut off"):
         count_logs(path, problem())
@@ -247,8 +314,8 @@ def test_gaps_are_judged_by_the_whole_log(tmp_path, caplog, order, gaps):
 
 @pytest.mark.parametrize("layout", ["steps", "shuffled steps", "text ids"])
 def test_episodes_that_share_a_slot_stay_apart(tmp_path, monkeypatch, layout):
-    monkeypatch.setattr("ohrl.logs.stream._MOST_KEYS", 10)
-    monkeypatch.setattr("ohrl.logs.stream._SLOTS", 32)
+    monkeypatch.setattr("ohrl.logs.survey._MOST_KEYS", 10)
+    monkeypatch.setattr("ohrl.logs.survey._SLOTS", 32)
     frame = steps(2).with_columns(episode=(pl.col("episode") - 90) * (2**55 + 1))
     LAYOUTS[layout](frame).write_parquet(path := tmp_path / "log.parquet")
     expected = Counts.of(ohrl.read_log(path, problem()))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import ohrl
 from ohrl.cli.output import show
-from ohrl.cli.parameters import Flag
+from ohrl.cli.parameters import HERE, Flag, Where
 
 
 def init(log: Path, /) -> None:
@@ -17,7 +17,9 @@ def init(log: Path, /) -> None:
     sys.stdout.buffer.write(ohrl.init(log).encode())  # TOML is UTF-8, whatever the terminal is
 
 
-def check(log: list[Path] | None = None, /, *, problem: str, json: Flag = False) -> None:
+def check(
+    log: list[Path] | None = None, /, *, problem: str, json: Flag = False, workers: Where = HERE
+) -> None:
     """Audit a problem, and any logs against it: what was read, endings, rules and coverage.
 
     Args:
@@ -25,4 +27,4 @@ def check(log: list[Path] | None = None, /, *, problem: str, json: Flag = False)
         problem: A built-in name or a problem file.
         json: Print the result as JSON.
     """
-    show(ohrl.check(log, problem), json)
+    show(ohrl.check(log, problem, **vars(workers)), json)

@@ -11,8 +11,11 @@ from ohrl.arrays import Bools, Floats, Ints, group
 from ohrl.errors import InputError
 from ohrl.evaluation.choices import Choices
 from ohrl.evaluation.sample import Added, Sample
+from ohrl.learners.learner import learn
+from ohrl.logs.counts import Counts
 from ohrl.logs.folds import units
-from ohrl.logs.log import Log
+from ohrl.logs.log import Log, Transitions
+from ohrl.options import Draft, Options
 from ohrl.parallel import Workers
 from ohrl.policy.policy import Policy
 from ohrl.policy.rule import Chooser, Override, action_chances, certain
@@ -37,6 +40,8 @@ class Training:
     size: int
     """All the transitions that it was fitted on, in this log or not."""
     learn: Callable[[Log], Chooser]
+    counted: bool = False
+    """It was learned from the counts of a long log, so rows with weights can stand in for those."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +89,7 @@ def unseen_rows(log: Log, candidates: Sequence[Candidate]) -> Bools | None:
     return ~seen if 0 < seen.mean() <= 1 - _ENOUGH_NEW else None
 
 
-def chances_in(chooser: Chooser, log: Log) -> Floats:
+def chances_in(chooser: Chooser, log: Transitions) -> Floats:
     """Each action's chance in each of the log's states. It is 0 where none is given, or needed."""
     needed, offered = np.zeros(len(log.states), dtype=bool), log.offered()
     needed[log.target[~log.terminated]] = True
@@ -111,34 +116,54 @@ def choices_of(
     return Choices.outright(chances_in(way, log)[sample.state])
 
 
+def learn_fold(options: Options, counted: bool, log: Log) -> Policy:
+    """The policy of some folds: from their counts, if the policy itself was learned from counts."""
+    return learn(Counts.of(log) if counted else log, Draft(**vars(options)))
+
+
 def refitted(
-    training: Training, sample: Sample, derived: Mapping[str, Derive], seed: int, workers: Workers
-) -> list[Floats]:
+    training: Training,
+    sample: Sample,
+    states: Log,
+    derived: Mapping[str, Derive],
+    seed: int,
+    workers: Workers,
+) -> tuple[list[Floats], bool]:
     """For the policy, and then for each one derived from it: chances by fold, state and action.
 
-    Each fold's are learned from the other folds, on no more rows than the policy itself had.
+    Each fold's are learned from the sample's other folds, on no more rows than the policy itself
+    had. The states are those of the log `states`. Also gives whether these policies fall short of
+    it: they are drafts, or had under half its rows.
     """
     log, count = replace(sample.log, reading=None), int(sample.fold.max()) + 1
     if count < 2:
         raise InputError("the policy was fitted on this log's only row; give another log")
-    unit = group(units(log))[1]
-    place = np.random.default_rng([seed, 4]).permutation(unit.max() + 1)[unit]
+    condensed = sample.first is not None
 
-    def others(k: int) -> Bools:
+    def others(k: int) -> Log:
         rows = sample.fold != k
-        return np.asarray(rows & (place <= np.sort(place[rows])[: training.size][-1]))
+        if condensed or training.size >= np.count_nonzero(rows):
+            return log[rows]
+        unit = group(units(log))[1]
+        place = np.random.default_rng([seed, 4]).permutation(unit.max() + 1)[unit]
+        return log[rows & (place <= np.sort(place[rows])[training.size - 1])]
 
-    learned: list[list[Floats]] = []
+    learned: list[tuple[list[Floats], bool]] = []
     with progress("folds fitted", count, learned.__len__):
-        job = partial(_learned, training.learn, list(derived.values()), log)
+        job = partial(
+            _learned, training.learn, list(derived.values()), replace(states, reading=None)
+        )
         learned.extend(workers.map(job, map(others, range(count))))
-    return [np.array(each) for each in zip(*learned, strict=True)]
+    chances, drafts = zip(*learned, strict=True)
+    fewer = not condensed and training.size > 2 * len(log)
+    return [np.array(each) for each in zip(*chances, strict=True)], fewer or any(drafts)
 
 
 def _learned(
-    learn: Callable[[Log], Chooser], derived: list[Derive], log: Log, rows: Bools
-) -> list[Floats]:
-    """Fit on `rows`; give the action probabilities of the policy and of each derived from it."""
-    policy = learn(part := log[rows])
+    learn: Callable[[Log], Chooser], derived: list[Derive], states: Log, part: Log
+) -> tuple[list[Floats], bool]:
+    """The chances of the part's policy and of each derived from it, and whether it is a draft."""
+    policy = learn(part)
     others = [derive(policy, part) for derive in derived if isinstance(policy, Policy)]
-    return [chances_in(chooser, log) for chooser in (policy, *others)]
+    draft = "draft" in getattr(policy, "fitted", ())
+    return [chances_in(chooser, states) for chooser in (policy, *others)], draft

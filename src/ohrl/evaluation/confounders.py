@@ -7,14 +7,14 @@ The tests are chi-squared tests of the residuals' sums over periods.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
 from ohrl.arrays import Floats, Ints, sum_by
-from ohrl.evaluation.estimator import Estimator
+from ohrl.evaluation.estimator import Models
 from ohrl.evaluation.sample import Added, Sample, added_number
 
 STEP_NUMBER, GROUP = "the step number", "the group"
@@ -25,16 +25,26 @@ _HOUR, _EARLIEST_DATE = 3.6e12, 1e16
 """Dates are in nanoseconds."""
 
 
-def next_confounder(estimator: Estimator) -> tuple[str, Added] | None:
-    """The first thing that the sample should be adjusted for, and its variables."""
-    sample = estimator.sample
+def next_confounder(estimator: Models, strict: bool = False) -> tuple[str, Added] | None:
+    """The first thing that the sample should be adjusted for, and its variables.
+
+    If `strict`, any clock counts on which only the outcomes depend.
+    """
+    sample, tested = estimator.sample, list[Floats]()
+    residuals = cache(partial(_outcome_residuals, estimator))
     for name, times in _clocks(sample):
-        distinct, tick = np.unique(times, return_inverse=True)
-        if name in sample.space.names or len(distinct) < 2:
+        if name in sample.space.names or not np.ptp(times):
             continue
-        tests = [_decisions, _outcomes] if name == STEP_NUMBER else [_decisions]
-        p_values = (_over_periods(partial(test, estimator), tick) for test in tests)
-        if any(p < _LEVEL for p in p_values) and not _in_state(sample, times):
+        if any(np.ptp(times - other) == 0 for other in tested):
+            continue
+        tested.append(times)
+        distinct, tick = np.unique(times, return_inverse=True)
+        tests: list[Callable[[Ints], float]] = [partial(_decisions, estimator)]
+        if strict or name == STEP_NUMBER:
+            tests.append(lambda period: _outcomes(residuals(), period))
+        if any(_over_periods(test, tick) < _LEVEL for test in tests) and not _in_state(
+            sample, times
+        ):
             after = sample.following(tick, np.minimum(tick + 1, len(distinct) - 1))
             return name, {added_number(name): (times, distinct[after])}
     shares = _group_shares(sample)
@@ -75,7 +85,7 @@ def _in_state(sample: Sample, times: Floats) -> bool:
         return any(abs(np.corrcoef(x[sample.source], times)[0, 1]) > 1 - 1e-9 for x in points.T)
 
 
-def _decisions(estimator: Estimator, period: Ints) -> float:
+def _decisions(estimator: Models, period: Ints) -> float:
     """The p-value of the actions taken in each period, given the states."""
     sample, b = estimator.sample, estimator.behaviour
     repeats, periods = sample.repeats[sample.unit], period.max() + 1
@@ -88,20 +98,25 @@ def _decisions(estimator: Estimator, period: Ints) -> float:
     return _p_value((taken.toarray() - expected)[:, enough], variance[:, enough] + 0.5)
 
 
-def _outcomes(estimator: Estimator, period: Ints) -> float:
-    """The p-value of the outcomes in each period, given the states and actions."""
+def _outcome_residuals(estimator: Models) -> list[tuple[Floats, Floats, Floats, float]]:
+    """For rewards and outcomes: the residuals, two estimates of their variances, and rounding."""
     sample, logged = estimator.sample, estimator.logged
-    squares, rounding = (
-        sample.weight**2 / sample.repeats[sample.unit],
-        1e-9 * np.ptp(logged.outcome),
-    )
+    squares = sample.weight**2 / sample.repeats[sample.unit]
+    rounding = len(squares) * (1e-9 * (np.ptp(logged.outcome) + abs(logged.value))) ** 2
+    pairs = (estimator.reward, estimator.mean_reward), (logged.outcome, logged.expected)
+    return [
+        (sample.weight * residual, squares * residual**2, squares * variance, rounding)
+        for residual, variance in (_residuals(*pair) for pair in pairs)
+    ]
+
+
+def _outcomes(residuals: list[tuple[Floats, Floats, Floats, float]], period: Ints) -> float:
+    """The p-value of the outcomes in each period, given the states and actions."""
     p_values = []
-    for pair in (estimator.reward, estimator.mean_reward), (logged.outcome, logged.expected):
-        residual, variance = _residuals(*pair)
+    for *columns, rounding in residuals:
+        sums, seen, usual = (sum_by(period, np.asarray(column), 0) for column in columns)
         # Rare outcomes make either estimate of a period's variance too small at times.
-        seen, usual = (sum_by(period, squares * x, 0) for x in (residual**2, variance))
-        spread = np.maximum(seen, usual) + len(period) * (rounding + 1e-9 * abs(logged.value)) ** 2
-        p_values.append(_p_value(sum_by(period, sample.weight * residual, 0), spread))
+        p_values.append(_p_value(sums, np.maximum(seen, usual) + rounding))
     return 2 * min(p_values)
 
 

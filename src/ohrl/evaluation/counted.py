@@ -49,12 +49,15 @@ class Counted:
     def suits(sample: Sample) -> bool:
         """Whether states recur, or else have too little in common for a model to use."""
         cell, space, log = sample.distinct[sample.source], sample.space, sample.log
+        repeats = np.ones(len(log)) if sample.first is None else sample.weight
         varying = np.count_nonzero(np.ptp(log.states, axis=0)) + len(sample.added)
-        if space.discrete and (varying <= 1 or len(log) < _TOO_FEW_TO_MODEL):
+        if space.discrete and (varying <= 1 or repeats.sum() < _TOO_FEW_TO_MODEL):
             return True
         if sample.added or (log.problem.horizon or 0) > 1:  # a model can pool neighbouring times
-            return _alone(cell * len(log.problem.actions) + log.action) <= _MOST_ALONE / 5
-        return (sample.tabular and bool(sample.discount.any())) or _alone(cell) <= _MOST_ALONE
+            return _alone(cell * len(log.problem.actions) + log.action, repeats) <= _MOST_ALONE / 5
+        return (sample.tabular and bool(sample.discount.any())) or _alone(
+            cell, repeats
+        ) <= _MOST_ALONE
 
     def score(self, choices: Choices) -> Score:
         """The score of acting in this way."""
@@ -154,9 +157,9 @@ class Counted:
         return self._means(self._seen / weight, weight).take(self._pair).clip(1e-300)
 
 
-def _alone(keys: Ints) -> float:
-    """The share of the keys that occur once."""
-    return float(np.mean(np.bincount(keys)[keys] == 1))
+def _alone(keys: Ints, repeats: Floats) -> float:
+    """The share of the transitions whose key occurs once."""
+    return float(np.sum(np.bincount(keys, repeats) == 1) / repeats.sum())
 
 
 def _independent(counts: Floats) -> bool:

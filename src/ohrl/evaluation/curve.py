@@ -62,7 +62,7 @@ def in_sample(last: Policy, log: Log) -> Callable[[Policy], float]:
         model = fit_model(log, np.random.default_rng(0))[0]
         return lambda policy: float(mean_returns(model, [partial(_chosen, policy)])[0])
     if not isinstance(last.values, TabularValues):
-        judge = Judge(Sample.of(log, assign_folds(log, FEW_FOLDS, 0)), "auto", 0)
+        judge = Judge.of(Sample.of(log, assign_folds(log, FEW_FOLDS, 0)), "auto", 0)
         return lambda policy: judge.value(judge.scored(choices_of(policy, judge.sample)))
     assert log.episode is not None
     starts, times = np.unique(log.source[log.first_steps()], return_counts=True)

@@ -43,18 +43,31 @@ class Score:
     """The policy moves on to states unlike any that were logged, so the value is a guess."""
 
 
-class Estimator(Protocol):
-    """Models of one sample, which score any number of ways of acting."""
+class Models(Protocol):
+    """What an estimator has learned of the logged behaviour."""
 
-    sample: Sample
-    behaviour: Floats
-    """By context and action: the logged behaviour's probabilities."""
-    reward: Floats
-    """By transition: the reward, with unknown ones made up for."""
-    mean_reward: Floats
-    """By transition: the reward that was to be expected."""
-    logged: Score
-    """The score of the logged behaviour."""
+    @property
+    def sample(self) -> Sample: ...
+
+    @property
+    def behaviour(self) -> Floats:
+        """By context and action: the logged behaviour's probabilities."""
+
+    @property
+    def reward(self) -> Floats:
+        """By transition: the reward, with unknown ones made up for."""
+
+    @property
+    def mean_reward(self) -> Floats:
+        """By transition: the reward that was to be expected."""
+
+    @property
+    def logged(self) -> Score:
+        """The score of the logged behaviour."""
+
+
+class Estimator(Models, Protocol):
+    """Models of one sample, which score any number of ways of acting."""
 
     def __init__(self, sample: Sample, shrink: Shrink, seed: int) -> None: ...
 

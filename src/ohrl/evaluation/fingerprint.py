@@ -12,23 +12,21 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from hashlib import blake2b
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ohrl.arrays import Bools, Floats, Ints, find, sum_by
+from ohrl.arrays import GOLDEN, Bools, Floats, Hashes, Ints, find, mixed, sum_by
 from ohrl.logs.counts import Counts
 from ohrl.logs.log import Log
+from ohrl.logs.summary import LogSummary
 from ohrl.options import Options
 from ohrl.problem.labels import Labels, spelling
-
-Hashes: TypeAlias = NDArray[np.uint64]
+from ohrl.problem.problem import Problem
 
 _MOST_HASHES = 100_000
 _SURPRISE = 3.0
 """Logs overlap if the statistic is this many standard deviations below what chance gives."""
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _HIGHEST = 2**64 - 1
 
 
@@ -56,7 +54,7 @@ def _is_plain(value: object) -> bool:
 def _of_log(log: Log) -> dict[str, Any]:
     """Hashes of the rows as a set and in order, and sketches of the rows and the episodes."""
     moves, rewards = _parts(log)
-    rows = _mixed(moves + rewards)
+    rows = mixed(moves + rewards)
     kept = {
         "transitions": len(log),
         "set": str(rows.sum()),
@@ -80,10 +78,15 @@ def _of_counts(counts: Counts) -> dict[str, Any]:
     }
 
 
+def is_of_counts(fingerprint: Mapping[str, Any]) -> bool:
+    """Whether the policy was fitted on the counts of a log, and not on its rows."""
+    return "sequence" not in fingerprint
+
+
 def fitted_rows(fingerprint: Mapping[str, Any], log: Log) -> Bools:
     """The transitions that are, or may be, among those that the fingerprint was taken of."""
     moves, rewards = _parts(log)
-    rows = _mixed(moves + rewards) if "sequence" in fingerprint else moves
+    rows = moves if is_of_counts(fingerprint) else mixed(moves + rewards)
     marked = np.zeros(len(log), dtype=bool)
     if (first := _whole(fingerprint, rows)) is not None:
         marked[first : first + fingerprint["transitions"]] = True
@@ -99,12 +102,25 @@ def fitted_rows(fingerprint: Mapping[str, Any], log: Log) -> Bools:
     return marked
 
 
+def fitted_on(fingerprint: Mapping[str, Any], summary: LogSummary, problem: Problem) -> Bools:
+    """`fitted_rows` for a summary's sample. The fingerprint of a long log is judged by counts."""
+    sample, size = summary.sample, fingerprint["transitions"]
+    rows = fitted_rows(fingerprint, sample.under(problem))
+    if summary.whole or size <= len(sample):
+        return rows
+    if not is_of_counts(fingerprint) or summary.counts is None:
+        return np.asarray(rows | (size == summary.transitions))
+    own = _of_counts(summary.counts.under(problem))
+    old, new = (_Sketch.restore(each["rows"]) for each in (fingerprint, own))
+    return np.full(len(sample), own["set"] == fingerprint["set"] or old.overlaps(new))
+
+
 def _whole(fingerprint: Mapping[str, Any], rows: Hashes) -> int | None:
     """Where all the rows stand together: anywhere in their own order, or at an end in any."""
     count = fingerprint["transitions"]
     if (spare := len(rows) - count) < 0:
         return None
-    if "sequence" in fingerprint:
+    if not is_of_counts(fingerprint):
         powers = _powers(len(rows))
         sums = np.cumsum(np.append(np.uint64(0), rows * powers))
         wanted = powers[: spare + 1] * np.uint64(fingerprint["sequence"])
@@ -116,7 +132,7 @@ def _whole(fingerprint: Mapping[str, Any], rows: Hashes) -> int | None:
 
 def row_hashes(log: Log) -> Hashes:
     """A hash of each transition's state, action, reward and next state."""
-    return _mixed(np.add(*_parts(log)))
+    return mixed(np.add(*_parts(log)))
 
 
 def _parts(log: Log) -> tuple[Hashes, Hashes]:
@@ -131,7 +147,7 @@ def _episodes(first: Bools, moves: Hashes, rewards: Hashes) -> Hashes:
     """
     starts, single = np.flatnonzero(first), first & np.append(first[1:], True)
     place = np.arange(len(first)) - np.repeat(starts, np.diff(starts, append=len(first)))
-    return np.add.reduceat(_mixed(moves + single * rewards + place.view(np.uint64)), starts)
+    return np.add.reduceat(mixed(moves + single * rewards + place.view(np.uint64)), starts)
 
 
 def _moves(log: Log | Counts) -> Hashes:
@@ -140,9 +156,9 @@ def _moves(log: Log | Counts) -> Hashes:
     for variable, column in zip(log.problem.space, log.states.T, strict=True):
         numbers = variable.type == "number"
         values = _of_numbers(column) if numbers else _of_labels(variable.labels)[column.astype(int)]
-        states += _mixed(values + _of_labels(Labels([variable.name])))
-    taken = _mixed(states[log.source] + _of_labels(log.problem.actions)[log.action])
-    return _mixed(taken + states[log.target] * ~log.terminated)
+        states += mixed(values + _of_labels(Labels([variable.name])))
+    taken = mixed(states[log.source] + _of_labels(log.problem.actions)[log.action])
+    return mixed(taken + states[log.target] * ~log.terminated)
 
 
 def _of_labels(labels: Labels) -> Hashes:
@@ -152,22 +168,11 @@ def _of_labels(labels: Labels) -> Hashes:
 
 def _of_numbers(numbers: Floats) -> Hashes:
     """Rounded to 11 binary digits, so that a number outlasts being printed."""
-    return _mixed(((numbers + 0.0).astype(np.float64).view(np.uint64) + (1 << 41)) >> 42)
-
-
-def _mixed(x: NDArray[Any]) -> Hashes:
-    """The output function of SplitMix64."""
-    x = x + _ODD
-    x ^= x >> 30
-    x *= np.uint64(0xBF58476D1CE4E5B9)
-    x ^= x >> 27
-    x *= np.uint64(0x94D049BB133111EB)
-    x ^= x >> 31
-    return np.asarray(x)
+    return mixed(((numbers + 0.0).astype(np.float64).view(np.uint64) + (1 << 41)) >> 42)
 
 
 def _powers(count: int) -> Hashes:
-    return np.cumprod(np.append(np.uint64(1), np.full(count - 1, _ODD)), dtype=np.uint64)
+    return np.cumprod(np.append(np.uint64(1), np.full(count - 1, GOLDEN)), dtype=np.uint64)
 
 
 @dataclass(frozen=True)
@@ -201,19 +206,20 @@ class _Sketch:
         judge.
         """
         judged = hashes <= np.uint64(self.limit)
-        if not judged.any() or not self._overlaps(hashes[judged]):
+        if not self.overlaps(_Sketch(*np.unique(hashes[judged], return_counts=True), self.limit)):
             return np.zeros(len(hashes), dtype=bool)
         order = np.argsort(hashes, kind="stable")
         repeat = np.empty(len(hashes), dtype=np.int64)
         repeat[order] = np.arange(len(hashes)) - np.searchsorted(hashes[order], hashes[order])
         return ~judged | (repeat < np.append(self.counts, 0)[find(self.hashes, hashes)])
 
-    def _overlaps(self, hashes: Hashes) -> bool:
-        """Whether these hashes match the sketch's more often than an independent sample's would."""
-        distinct, counts = np.unique(hashes, return_counts=True)
-        both, place = np.unique(np.append(self.hashes, distinct), return_inverse=True)
-        old = sum_by(place[: len(self.hashes)], self.counts, len(both))
-        new = sum_by(place[len(self.hashes) :], counts, len(both))
+    def overlaps(self, other: "_Sketch") -> bool:
+        """Whether the two match more often than independent samples would."""
+        both = np.union1d(self.hashes, other.hashes)
+        both = both[both <= np.uint64(min(self.limit, other.limit))]
+        old, new = (np.append(x.counts, 0.0)[find(x.hashes, both)] for x in (self, other))
+        if not (old.any() and new.any()):
+            return False
         odds, size = new.sum() / old.sum(), old + new
         pairs = old * (old - 1) * odds + new * (new - 1) / odds - 2 * old * new
         return bool((pairs / size).sum() < -_SURPRISE * np.sqrt(2 * (1 - 1 / size).sum()))

@@ -81,7 +81,7 @@ class Fitted:
         sample = self.sample
         ratio = choices.ratio(sample, self.behaviour, sample.log.probability)
         score = self._scored(choices, ratio, q, np.ones(len(q)))
-        needed = choices.chance.any(axis=0) if choices.chance.any() else None
+        needed = choices.chance.sum(axis=0) > 0 if choices.chance.any() else None
         for trace in _TRACES if sample.discount.any() else ():
             unexplained = self._returns(score, trace) - q[self._taken]
             q = q + self._models.outcome(unexplained, sample.weight, probes=False, needed=needed)

@@ -10,7 +10,9 @@ import numpy as np
 from ohrl.arrays import Bools, Floats, Ints
 from ohrl.evaluation.candidates import choices_of
 from ohrl.evaluation.choices import Choices
+from ohrl.evaluation.condensed import Trace
 from ohrl.evaluation.confounders import next_confounder
+from ohrl.evaluation.counted import Counted
 from ohrl.evaluation.difference import Difference
 from ohrl.evaluation.estimator import Estimator, Score, Shrink
 from ohrl.evaluation.limits import Limits
@@ -32,10 +34,13 @@ class Scored:
 
     sample: Sample
     score: Score
+    trace: Trace | None
     instability: float = 0.0
     """The variance that comes from the folds' policies differing from each other."""
     in_sample: "Scored | None" = None
     """For a cross-fit, the score of the policy itself, which flatters it."""
+    understated: bool = False
+    """The folds' policies had far fewer rows, or less work, than the policy itself."""
     silent: Floats | None = None
     """By context: 1 where a rule gives no action, so that it was valued as logged."""
 
@@ -47,31 +52,72 @@ class Scored:
         return float(score.unknown.sum() + score.unsampled + gaps)
 
     @cached_property
+    def by_episode(self) -> tuple[Sample, Score]:
+        """The score on rows that form episodes: of a condensed log, on its sample."""
+        if self.trace is None:
+            return self.sample, self.score
+        return self.trace.sample, self.trace.score(self.score)
+
+    @cached_property
     def checks(self) -> tuple[Weighted | None, Weighted | None]:
         """The estimates that weight whole episodes."""
-        return weighted(self.sample, self.score)
+        return weighted(*self.by_episode)
+
+    @cached_property
+    def disagrees(self) -> bool:
+        """Whether the estimate that weights whole episodes contradicts the score."""
+        if (check := self.checks[1]) is None or check.high is None:
+            return False
+        sample, score = self.by_episode
+        value = float(sample.start @ score.values[sample.source])
+        shortfall = self.sample.weight.sum() / sample.weight.sum()
+        return check.contradicts(value, Difference.of(self.sample, self.score).variance * shortfall)
 
 
 class Judge:
-    """Scores ways of acting on one sample, and compares them."""
+    """Scores ways of acting on one sample, and compares them. `of` and `of_counts` build one."""
 
-    def __init__(self, sample: Sample, shrink: Shrink, seed: int) -> None:
-        self.adjusted_for: list[str] = []
+    def __init__(
+        self, model: str, estimator: Estimator, adjusted_for: list[str], trace: Trace | None = None
+    ) -> None:
+        self.model, self._estimator, self.adjusted_for, self.trace = (
+            model,
+            estimator,
+            adjusted_for,
+            trace,
+        )
+        self.sample, self.limits = estimator.sample, Limits(estimator.sample)
+        self.logged = Scored(self.sample, estimator.logged, trace)
+
+    @classmethod
+    def of(cls, sample: Sample, shrink: Shrink, seed: int) -> "Judge":
+        """The judge of a sample, adjusted for any confounders that it holds."""
+        adjusted_for: list[str] = []
         while True:
-            self.model, estimator = next(_suited(sample))
-            self._estimator = estimator(sample, shrink, seed)
-            if (found := next_confounder(self._estimator)) is None:
-                break
-            self.adjusted_for.append(found[0])
+            model, kind = next(_suited(sample))
+            if (found := next_confounder(estimator := kind(sample, shrink, seed))) is None:
+                return cls(model, estimator, adjusted_for)
+            adjusted_for.append(found[0])
             sample = sample.adding(found[1])
-        self.sample, self.logged = sample, Scored(sample, self._estimator.logged)
-        self.limits = Limits(sample)
+
+    @classmethod
+    def of_counts(cls, trace: Trace, shrink: Shrink, tabular: bool) -> "Judge | None":
+        """The judge of a condensed log; None unless states recur, and time and groups do not count.
+
+        A bias needs a clock that bears on both decisions and outcomes. If the sample shows neither,
+        their product is as small as the standard error of all the rows.
+        """
+        if not Counted.suits(sample := replace(trace.condensed, tabular=tabular)):
+            return None
+        estimator = Counted(sample, shrink)
+        clear = next_confounder(trace.models(estimator), strict=True) is None
+        return cls("counts", estimator, [], trace) if clear else None
 
     def scored(self, choices: Choices) -> Scored:
         """The score of these choices."""
         if choices.follow_log(self.sample):
             return self.logged
-        return Scored(self.sample, self._estimator.score(choices))
+        return Scored(self.sample, self._estimator.score(choices), self.trace)
 
     def value(self, one: Scored) -> float:
         """The value, kept to the returns that the logged rewards can add up to."""
@@ -91,16 +137,19 @@ class Judge:
             score.visits * (score.outcome - score.values[sample.source]) / probability.clip(1e-3)
         )
         spread = (len(chances) - 1) * taken.var(axis=0)
-        return Scored(sample, score, float(spread @ (shift**2 / sample.repeats[sample.unit])))
+        instability = float(spread @ (shift**2 / sample.repeats[sample.unit]))
+        return Scored(sample, score, self.trace, instability)
 
     def gain(self, name: str, one: Scored, other: Scored | None) -> Gain:
         """How much more one way of acting is worth than another, or than nothing."""
         low, high = self._interval(one, other)
         # The folds speak for the method. This very policy is worth no more than it seems in sample.
         if one.in_sample is not None:
-            low = min(low, self._interval(one.in_sample, other)[0])
+            own = self._interval(one.in_sample, other)
+            low, high = min(low, own[0]), max(high, own[1]) if one.understated else high
         if other is not None and other.in_sample is not None:
-            high = max(high, self._interval(one, other.in_sample)[1])
+            own = self._interval(one, other.in_sample)
+            low, high = min(low, own[0]) if other.understated else low, max(high, own[1])
         value, base = self.value(one), 0.0 if other is None else self.value(other)
         gain = 0.0 if np.isclose(value, base, rtol=1e-9, atol=0) else value - base
         low, high = min(low, gain), max(high, gain)
@@ -119,22 +168,22 @@ class Judge:
         if self.limits.unbounded(difference):
             return least, most
         further = min(sum(x.instability for x in both), _MOST_INSTABILITY * difference.variance)
+        further += self._clustered(both) * difference.variance
         ends = np.vstack([self.limits.outcomes(x.score) for x in (one, other or self.logged)])
         extremes = np.array([ends.min(axis=0), ends.max(axis=0)])
         low, high = difference.interval(extremes, further)
-        if any(map(self.disagreement, both)):
+        if any(each.disagrees for each in both):
             checked = [(each.checks[1] or each.score).value for each in both]
             shift = checked[0] - sum(checked[1:]) - difference.value
             low, high = low + min(shift, 0), high + max(shift, 0)
         return max(low, least), min(high, most)
 
-    def disagreement(self, one: Scored) -> bool:
-        """Whether the estimate that weights whole episodes contradicts the score."""
-        check, sample = one.checks[1], self.sample
-        if check is None or check.high is None:
-            return False
-        value = float(sample.start @ one.score.values[sample.source])
-        return check.contradicts(value, Difference.of(sample, one.score).variance)
+    def _clustered(self, both: list[Scored]) -> float:
+        """The share that a condensed log's variance lacks, since its rows come in episodes."""
+        if self.trace is None:
+            return 0.0
+        first, *second = (each.by_episode[1].influence for each in both)
+        return max(self.trace.design_effect(first - sum(second)) - 1, 0)
 
     def over_single_action(self, one: Scored) -> Gain:
         """The gain over the best of the policies that take one action wherever it is allowed.

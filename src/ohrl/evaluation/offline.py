@@ -3,14 +3,16 @@
 No policy is scored on rows that it was fitted on. If the log has enough other episodes, only those
 are used. Otherwise it is cross-fitted: each fold scores the policy that the same learner finds
 without it. Every way of acting is scored with the same folds and models, so that gains are paired.
+
+Of a long log, the counts of all transitions are scored if they suffice, and otherwise its sample.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ohrl.arrays import Floats
 from ohrl.errors import InputError
 from ohrl.evaluation.candidates import (
     Candidate,
@@ -20,12 +22,14 @@ from ohrl.evaluation.candidates import (
     refitted,
     unseen_rows,
 )
+from ohrl.evaluation.condensed import Trace
 from ohrl.evaluation.estimator import Shrink
 from ohrl.evaluation.intervals import kish
-from ohrl.evaluation.judge import Judge
+from ohrl.evaluation.judge import Judge, Scored
 from ohrl.evaluation.sample import Sample, assign_folds
 from ohrl.evaluation.verdict import OffPolicy
 from ohrl.logs.log import Log
+from ohrl.logs.summary import LogSummary
 from ohrl.parallel import Workers
 from ohrl.policy.policy import Policy
 from ohrl.policy.rule import Rule
@@ -39,7 +43,7 @@ _POLICY, _RIVAL = "the policy", "the other policy"
 
 def estimate(
     policy: Candidate,
-    log: Log,
+    summary: LogSummary,
     *,
     against: Candidate | None = None,
     derived: Mapping[str, Derive] = {},
@@ -52,29 +56,18 @@ def estimate(
     Each of `derived` is made again from every fold's policy, and gets its own gain over the log.
     """
     candidates = {_POLICY: policy} | ({} if against is None else {_RIVAL: against})
-    _require_a_value(log)
+    _require_a_value(log := summary.sample)
     for candidate in candidates.values():
         log = log.under(log.problem.extended({}, candidate.way.problem.actions))
     rows = len(log)
-    if (unseen := unseen_rows(log, list(candidates.values()))) is not None:
-        log, candidates = log[unseen], {name: c.on(unseen) for name, c in candidates.items()}
-    sample = _sample(log, candidates, seed)
-    learned: dict[str, Floats] = {}
+    if (judge := _judge_of_counts(summary, log, candidates, shrink)) is None:
+        if (unseen := unseen_rows(log, list(candidates.values()))) is not None:
+            log, candidates = log[unseen], {name: c.on(unseen) for name, c in candidates.items()}
+        judge = Judge.of(_sample(log, candidates, seed), shrink, seed)
+    scored: dict[str, Scored] = {}
     for name, candidate in candidates.items():
-        if candidate.training is not None:
-            more = derived if name == _POLICY else {}
-            found = refitted(candidate.training, sample, more, seed, workers)
-            learned |= dict(zip([name, *more], found, strict=True))
-    judge = Judge(sample, shrink, seed)
-    scored = {name: judge.cross_fitted(chances) for name, chances in learned.items()}
-    for name in candidates:
-        choices = choices_of(way := candidates[name].way, judge.sample, name)
-        if name in scored:
-            scored[name] = replace(scored[name], in_sample=judge.scored(choices))
-        else:
-            scored[name] = replace(
-                judge.scored(choices), silent=choices.rest * isinstance(way, Rule)
-            )
+        more = derived if name == _POLICY else {}
+        scored |= _scored(judge, name, candidate, more, seed, workers)
     own, rival = scored.pop(_POLICY), scored.pop(_RIVAL, judge.logged)
     value, gain, sample = judge.gain("", own, None), judge.gain("", own, rival), judge.sample
     others = {name: judge.gain(name, each, judge.logged) for name, each in scored.items()}
@@ -96,18 +89,60 @@ def estimate(
         without_evidence=own.lacking / float(own.score.visits.sum() or 1),
         importance_sampling=own.checks[0],
         doubly_robust=own.checks[1],
-        estimates_disagree=bool(judge.disagreement(own) or judge.disagreement(rival)),
+        estimates_disagree=own.disagrees or rival.disagrees,
         adjusted_for=judge.adjusted_for,
         model=judge.model,
         start="all rows" if log.episode is None else "first states",
-        transitions=len(log),
-        episodes=None if log.episode is None else int(log.first_steps().sum()),
-        groups=None if log.group is None else len(sample.repeats),
-        unknown_outcomes=int(np.isnan(log.reward).sum()),
-        cross_fitted=bool(learned),
+        **_extent(judge, log),
+        sample=None if summary.whole else summary.sampled(),
+        all_rows=summary.whole or judge.trace is not None,
+        cross_fitted=any(each.training for each in candidates.values()),
         history_known=bool(getattr(policy.way, "fitted", None)),
         left_out=rows - len(log),
     )
+
+
+def _judge_of_counts(
+    summary: LogSummary, log: Log, candidates: Mapping[str, Candidate], shrink: Shrink
+) -> Judge | None:
+    """The judge of all of a long log's transitions, if their counts suffice."""
+    if any(isinstance(each.way, Recommendations) for each in candidates.values()):
+        return None
+    trace = Trace.of(summary, log.problem)
+    return Judge.of_counts(trace, shrink, _is_table(candidates[_POLICY])) if trace else None
+
+
+def _scored(
+    judge: Judge,
+    name: str,
+    candidate: Candidate,
+    derived: Mapping[str, Derive],
+    seed: int,
+    workers: Workers,
+) -> dict[str, Scored]:
+    """The score of a candidate, and if it is cross-fitted those of the ways derived from it."""
+    way, training, sample = candidate.way, candidate.training, judge.sample
+    itself = judge.scored(choices := choices_of(way, sample, name))
+    if training is None:
+        return {name: replace(itself, silent=choices.rest * isinstance(way, Rule))}
+    rows = sample if judge.trace is None or training.counted else judge.trace.sample
+    chances, understated = refitted(training, rows, sample.log, derived, seed, workers)
+    own, *others = map(judge.cross_fitted, chances)
+    own = replace(own, in_sample=itself, understated=understated)
+    return dict(zip([name, *derived], [own, *others], strict=True))
+
+
+def _extent(judge: Judge, log: Log) -> dict[str, Any]:
+    """The numbers of the transitions, episodes, groups and unknown outcomes that were scored."""
+    sample, scored = judge.sample, judge.sample.log
+    first = scored.first_steps() if sample.first is None else sample.first
+    rows = np.ones(len(scored)) if sample.first is None else sample.weight
+    return {
+        "transitions": int(rows.sum()),
+        "episodes": None if log.episode is None else int(rows @ first),
+        "groups": None if scored.group is None else len(sample.repeats),
+        "unknown_outcomes": int(rows @ np.isnan(scored.reward)),
+    }
 
 
 def _require_a_value(log: Log) -> None:

@@ -41,6 +41,8 @@ class Sample:
     """By context: the added variables."""
     tabular: bool = False
     """The policy is a table, whose action in one state says nothing of its action in the next."""
+    first: Bools | None = None
+    """In a condensed log, which has no episodes, the rows that start one."""
 
     @classmethod
     def of(
@@ -91,7 +93,7 @@ class Sample:
     @cached_property
     def start(self) -> Floats:
         """By transition: its share of the start distribution."""
-        first = self.weight * self.log.first_steps()
+        first = self.weight * (self.log.first_steps() if self.first is None else self.first)
         return np.asarray(first / first.sum())
 
     @cached_property

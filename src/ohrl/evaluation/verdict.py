@@ -105,6 +105,11 @@ class OffPolicy:
     start: Literal["first states", "all rows"]
     """The start distribution: the episodes' first states, or the states of all the rows."""
     transitions: int
+    """Those that were scored."""
+    all_rows: bool
+    """False if only the `sample` of a long log was scored."""
+    sample: str | None
+    """What the sample of a long log is, in words."""
     episodes: int | None
     groups: int | None
     unknown_outcomes: int
@@ -164,6 +169,13 @@ class OffPolicy:
             "policy's visits lack evidence for its action. The intervals allow for no outcome "
             "worse than those in the log.",
         ]
+        if self.sample and self.all_rows:
+            said.append(
+                "Every transition was scored. The checks on time, on what the steps of an episode "
+                f"share, and by weighted episodes used {self.sample}."
+            )
+        elif self.sample:
+            said.append(f"The estimate rests on {self.sample}.")
         if self.unknown_outcomes:
             said.append(
                 f"The outcome of {plural(self.unknown_outcomes, 'transition')} is unknown, and is "

@@ -37,6 +37,9 @@ class AutoLearner(Learner):
         counted = LSPILearner(self.options, self.workers).counts_suffice(problem)
         return counted and ((plain and plenty) or bool(_asks_for_lspi(problem, self.options)))
 
+    def sample_suffices(self, problem: Problem) -> bool:
+        return not _asks_for_lspi(problem, self.options)
+
     def fit_counts(self, counts: Counts) -> Policy:
         return self._learned(
             counts,

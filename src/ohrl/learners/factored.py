@@ -28,6 +28,7 @@ from ohrl.options import Options
 from ohrl.pages.blocks import Section
 from ohrl.policy.factored import AdditiveValues, ListedValues
 from ohrl.policy.policy import Policy
+from ohrl.problem.problem import Problem
 
 MOST_CELLS = 24_000_000
 """The most joint outcomes of abstract pairs that are listed, times 2 more than the variables."""
@@ -53,6 +54,9 @@ def suits(log: Log, options: Options) -> str | None:
 
 class ModelLearner(Learner):
     """Model-based learning in a factored MDP."""
+
+    def sample_suffices(self, problem: Problem) -> bool:
+        return True
 
     def fit(self, log: Log) -> Policy:
         if not log.problem.space.discrete:

@@ -33,6 +33,10 @@ class Learner(ABC):
         """Whether `fit_counts` serves a log of this size or more, which can then be streamed."""
         return False
 
+    def sample_suffices(self, problem: Problem) -> bool:
+        """Whether a sample of a long log's episodes serves. If neither does, all rows are held."""
+        return False
+
     def fit_counts(self, counts: Counts) -> Policy:
         """The policy that `fit` would learn from the log with these counts."""
         raise NotImplementedError

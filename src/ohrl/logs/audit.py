@@ -1,19 +1,26 @@
 """What a log shows about itself and about its problem, in sentences that name the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ohrl.arrays import Bools, Floats, Ints, group, sum_by
+from ohrl.arrays import Floats, group, sum_by
 from ohrl.errors import listed
-from ohrl.logs.log import Log
+from ohrl.logs.counts import Counts
+from ohrl.logs.findings import CAUSES, Examples, Findings
+from ohrl.logs.log import Log, Transitions
 from ohrl.logs.read import ReadReport
 from ohrl.logs.rewards import sample_weights
 from ohrl.problem.space import Variable
 from ohrl.words import number, plural
 
-_FEW = _EXAMPLES = 5
+_FEW = 5
 _MOST_SENTENCES = 12
+_NEVER_LEFT = "{states} reached, not terminal and never left: {rows}."
+_STUCK = (
+    "{transitions} into a state that is not terminal and allows no action, which `fit` refuses: "
+    "{rows}."
+)
 
 
 @dataclass(frozen=True)
@@ -24,15 +31,14 @@ class Finding:
     sentences: list[str]
 
 
-def contents(log: Log) -> list[str]:
-    """The tables, their columns, and what became of their rows."""
-    known = log.reward[~np.isnan(log.reward)]
+def contents(log: Log, transitions: int, found: Findings) -> list[str]:
+    """The tables, their columns, and what became of their rows. `log` may be a sample."""
     rewards = (
-        f"Rewards run from {number(known.min())} to {number(known.max())}, with mean "
-        f"{number(known.mean())}."
+        f"Rewards run from {number(found.lowest)} to {number(found.highest)}, with mean "
+        f"{number(found.paid / found.known)}."
     )
     if not isinstance(report := log.reading, ReadReport):
-        return [f"{plural(len(log), 'transition')}.", rewards]
+        return [f"{plural(transitions, 'transition')}.", rewards]
     layout = report.layout
     files = layout.names[0] if len(layout.names) == 1 else plural(len(layout.names), "table")
     shape = "step, whose next state is in the next row" if layout.stepwise else "transition"
@@ -49,7 +55,7 @@ def contents(log: Log) -> list[str]:
         columns = [f"action {k} = {stage.action}" for k, stage in enumerate(stages, 1)]
         order = "by stage"
     return [
-        f"{rows} of {files} gave {plural(len(log), 'transition')}. Each row is a {shape}."
+        f"{rows} of {files} gave {plural(transitions, 'transition')}. Each row is a {shape}."
         + f" Steps are taken {order}." * layout.ordered,
         f"Columns: {'; '.join(columns)}.",
         *(report.fate(key) + "." for key in report.tally.fates),
@@ -58,20 +64,16 @@ def contents(log: Log) -> list[str]:
     ]
 
 
-def episode_lengths(log: Log) -> Ints:
-    """The number of transitions in each episode."""
-    lengths = np.bincount([] if log.episode is None else log.episode)
-    return lengths[lengths > 0]
-
-
-def endings(log: Log) -> list[str]:
+def endings(log: Log, found: Findings) -> list[str]:
     """How many episodes end, and how many are only cut off."""
-    ended, cut = int(log.terminated.sum()), int((log.truncated & ~log.terminated).sum())
-    if len(lengths := episode_lengths(log)):
-        span = plural(int(lengths.max()), "step")
-        if lengths.min() < lengths.max():
-            span = f"{lengths.min():,} to {span} (median {np.median(lengths):,g})"
-        episodes = plural(len(lengths), "episode")
+    ended, cut, total = found.ended, found.cut, found.lengths.total()
+    if total:
+        lengths, times = np.array(sorted(found.lengths.items())).T
+        span = plural(int(lengths[-1]), "step")
+        if len(lengths) > 1:
+            middle = np.searchsorted(times.cumsum(), [(total - 1) // 2, total // 2], "right")
+            span = f"{lengths[0]:,} to {span} (median {lengths[middle].mean():,g})"
+        episodes = plural(total, "episode")
         sentences = [f"{episodes} of {span}: {ended:,} terminated and {cut:,} cut off."]
     else:
         sentences = [
@@ -83,57 +85,38 @@ def endings(log: Log) -> list[str]:
     return sentences
 
 
-def broken_chains(log: Log) -> Finding:
+def broken_chains(log: Log, found: Findings) -> Finding:
     """The transitions that start elsewhere than the one before them arrived."""
     if log.episode is None or (isinstance(log.reading, ReadReport) and log.reading.layout.stepwise):
         return Finding(0, [])
-    jumps = (log.episode[1:] == log.episode[:-1]) & (log.target[:-1] != log.source[1:])
-    if not len(broken := np.flatnonzero(jumps) + 1):
+    if found.first_jump is None:
         return Finding(0, ["Every step starts where the one before it arrived."])
-    arrived, starts = log.states[[log.target[broken[0] - 1], log.source[broken[0]]]]
-    describe = log.problem.space.describe
     sentence = (
-        f"{plural(len(broken), 'broken chain')}, where steps may be missing: "
-        f"{name_rows(log, broken)}. The first starts in {describe(starts)} after a step into "
-        f"{describe(arrived)}."
+        f"{plural(found.jumps.count, 'broken chain')}, where steps may be missing: "
+        f"{name_rows(log, found.jumps)}. {found.first_jump[1]}"
     )
-    return Finding(len(broken), [sentence])
+    return Finding(found.jumps.count, [sentence])
 
 
-def rule_breaks(log: Log) -> Finding:
+def rule_breaks(log: Log, found: Findings) -> Finding:
     """The transitions whose action was not allowed, by cause and action."""
-    problem = log.problem
-    if not len(problem.conditions) and log.mask is None:
+    if not len(log.problem.conditions) and log.mask is None:
         return Finding(0, [])
-    availability = problem.availability(log.states)
-    regime = availability.regime[log.source]
-    causes: dict[str, Bools] = {
-        "in a terminal state": availability.terminal[regime],
-        "against its rule under [allow]": ~availability.permitted[regime, log.action],
-        "where no live task offers it": ~availability.allowed[regime, log.action],
-    }
-    if log.mask is not None:
-        causes["where its mask is false"] = ~log.mask[np.arange(len(log)), log.action]
-    broken, sentences = np.zeros(len(log), dtype=bool), []
-    for cause, shown in causes.items():
-        rows = np.flatnonzero(shown & ~broken)
-        broken |= shown
-        for action in np.unique(log.action[rows]):
-            own = rows[log.action[rows] == action]
-            times = plural(len(own), "time")
-            sentences.append(
-                f"{problem.actions[action]!r} is taken {times} {cause}: {name_rows(log, own)}."
-            )
-    if not (count := int(broken.sum())):
+    if not (count := sum(each.count for each in found.breaks.values())):
         return Finding(0, ["No row breaks a rule."])
+    sentences = [
+        f"{log.problem.actions[action]!r} is taken {plural(rows.count, 'time')} {CAUSES[cause]}: "
+        f"{name_rows(log, rows)}."
+        for (cause, action), rows in sorted(found.breaks.items())
+    ]
     lead = f"{plural(count, 'rule break')}. The policy keeps to the rules whatever the log did."
     return Finding(count, [lead, *shortened(sentences)])
 
 
-def coverage(log: Log) -> list[str]:
-    """How much of the problem the log has seen."""
+def coverage(log: Log | Counts, sample: Log) -> list[str]:
+    """How much of the problem the log has seen. Rows are named from the sample."""
     problem = log.problem
-    taken = np.bincount(log.action, sample_weights(log), len(problem.actions))
+    taken = np.bincount(log.action, _weights(log), len(problem.actions))
     often = np.argsort(-taken, kind="stable")[: np.count_nonzero(taken)]
     shares = [f"{problem.actions[a]!r} ({taken[a]:,.0f})" for a in often]
     sentences = [f"Actions taken: {', '.join(shortened(shares))}."]
@@ -150,8 +133,16 @@ def coverage(log: Log) -> list[str]:
         sentences
         + _unknowns(log)
         + shortened(values)
-        + (_pairs(log) if problem.space.discrete else [])
+        + (_pairs(log, sample) if problem.space.discrete else [])
     )
+
+
+def _weights(log: Log | Counts) -> Floats:
+    """How many samples each row or cell counts for."""
+    if isinstance(log, Log):
+        return sample_weights(log)
+    weight = log.rewards.weight
+    return weight if log.rewards.repeats else weight * log.rows.sum() / weight.sum()
 
 
 def _values(variable: Variable, column: Floats) -> list[str]:
@@ -166,9 +157,9 @@ def _values(variable: Variable, column: Floats) -> list[str]:
     )
 
 
-def _unknowns(log: Log) -> list[str]:
+def _unknowns(log: Transitions) -> list[str]:
     """A sentence on the variables that are unknown at some decisions."""
-    decisions = np.bincount(log.source, minlength=len(log.states))
+    decisions = sum_by(log.source, log.rows, len(log.states))
     counts = (
         (v.name, int(decisions[np.isnan(column) | (column == v.labels.get(None))].sum()))
         for v, column in zip(log.problem.space, log.states.T, strict=True)
@@ -180,13 +171,13 @@ def _unknowns(log: Log) -> list[str]:
     )
 
 
-def _pairs(log: Log) -> list[str]:
+def _pairs(log: Log | Counts, sample: Log) -> list[str]:
     """Sentences on how many pairs of a discrete state and an action were tried."""
     actions = len(log.problem.actions)
     allowed = log.problem.allowed(log.states, log.offered())
     first, pair = group(log.source * actions + log.action)
     state, fair = log.source[first], allowed[log.source[first], log.action[first]]
-    samples = np.bincount(pair, sample_weights(log))[fair]
+    samples = np.bincount(pair, _weights(log))[fair]
     left = np.bincount(state, minlength=len(log.states)) > 0
     tried = sum_by(state, fair, len(log.states))
     sentences = [
@@ -196,28 +187,31 @@ def _pairs(log: Log) -> list[str]:
     ]
     if lone := int(((tried == 1) & (allowed.sum(axis=1) > 1)).sum()):
         sentences.append(f"In {plural(lone, 'state')} only one of the allowed actions was tried.")
-    if len(open_ := np.flatnonzero(~left[log.target] & ~log.terminated)):
-        states = plural(len(np.unique(log.target[open_])), "state")
-        sentences.append(f"{states} reached, not terminal and never left: {name_rows(log, open_)}.")
-    if len(stuck := np.flatnonzero((allowed.sum(axis=1) == 0)[log.target] & ~log.terminated)):
-        sentences.append(
-            f"{plural(len(stuck), 'transition')} into a state that is not terminal and allows no "
-            f"action, which `fit` refuses: {name_rows(log, stuck)}."
-        )
+    for states, sentence in (~left, _NEVER_LEFT), (allowed.sum(axis=1) == 0, _STUCK):
+        if (into := states[log.target] & ~log.terminated).any():
+            named = np.flatnonzero(
+                states[log.find(sample.states)][sample.target] & ~sample.terminated
+            )
+            rows = replace(Examples.of(sample, named), count=int(log.rows[into].sum()))
+            said = {
+                "states": plural(len(np.unique(log.target[into])), "state"),
+                "transitions": plural(rows.count, "transition"),
+                "rows": name_rows(sample, rows),
+            }
+            sentences.append(sentence.format(**said))
     return sentences
 
 
-def name_rows(log: Log, transitions: Ints) -> str:
+def name_rows(log: Log, examples: Examples) -> str:
     """The first few places, such as `log.csv, row 7, row 9 and 12 more`."""
-    if log.row is not None:
-        transitions = transitions[np.argsort(log.row[transitions], kind="stable")]
     text, file = "", ""
-    for transition in transitions[:_EXAMPLES]:
-        name, _, row = log.where(int(transition)).rpartition(", ")
+    for place in examples.rows:
+        where = f"transition {place + 1}" if log.reading is None else log.reading.where(place)
+        name, _, row = where.rpartition(", ")
         text += f", {row}" if name == file else f"; {name}, {row}"
         file = name
-    more = len(transitions) - _EXAMPLES
-    return text[2:] + f" and {more:,} more" * (more > 0)
+    more = examples.count - len(examples.rows)
+    return text[2:] + f" and {more:,} more" * (more > 0) if text else "rows outside the sample"
 
 
 def shortened(sentences: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """A log's transitions, counted: all that a tabular learner needs. Counts add across logs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,20 +30,23 @@ class Counts(Transitions):
     terminated: Bools
     rewards: Rewards
     mask: Bools | None = None
+    marks: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """Further columns. Transitions that differ in one have cells of their own."""
 
     @classmethod
-    def of(cls, log: Log) -> "Counts":
-        """Count a log."""
+    def of(cls, log: Log, marks: Mapping[str, NDArray[Any]] = {}) -> "Counts":
+        """Count a log. Each of the `marks` has an entry per transition."""
         if log.weight is not None and not log.weight.all():
-            log = log[log.weight > 0]
+            kept = np.flatnonzero(log.weight)
+            log, marks = log[kept], _some(marks, kept)
         mask = None if log.mask is None else _any(log.source, log.mask, len(log.states))
         if mask is not None and log.next_mask is not None:
             mask |= _any(log.target, log.next_mask & ~log.terminated[:, None], len(log.states))
         columns: list[NDArray[Any]] = [log.source, log.action, log.target, log.terminated]
-        one, cell = _cells(columns, len(log.states), len(log.problem.actions))
+        one, cell = cells_of(log, columns, marks.values())
         source, action, target, terminated = (column[one] for column in columns)
-        rewards = Rewards.of_rows(log).pooled(cell, len(one))
-        counts = cls(log.problem, log.states, source, action, target, terminated, rewards, mask)
+        rest = Rewards.of_rows(log).pooled(cell, len(one)), mask, _some(marks, one)
+        counts = cls(log.problem, log.states, source, action, target, terminated, *rest)
         keys = log.problem.space.keys(log.states)
         tidy = keys.dtype == np.int64 and (keys[1:] > keys[:-1]).all() and counts._used().all()
         return counts if tidy else counts.tidied()
@@ -55,7 +58,10 @@ class Counts(Transitions):
 
     @classmethod
     def stacked(cls, parts: Sequence["Counts"]) -> "Counts":
-        """The parts' cells one after another, over one list of states, and yet to be tidied."""
+        """The parts' cells one after another, over one list of states, and yet to be tidied.
+
+        A mark stays only if all the parts have it.
+        """
         states = np.concatenate([part.states for part in parts])
         first, place = group(parts[0].problem.space.keys(states))
         places = np.split(place, np.cumsum([len(part.states) for part in parts[:-1]], dtype=int))
@@ -69,6 +75,11 @@ class Counts(Transitions):
             np.concatenate([part.terminated for part in parts]),
             Rewards.stacked([part.rewards for part in parts]),
             _any(place, np.concatenate(masks), len(first)) if len(masks) == len(parts) else None,
+            {
+                name: np.concatenate([part.marks[name] for part in parts])
+                for name in parts[0].marks
+                if all(name in part.marks for part in parts)
+            },
         )
 
     def tidied(self) -> "Counts":
@@ -78,11 +89,29 @@ class Counts(Transitions):
         renumbered = np.full(len(self.states), -1)
         renumbered[used] = place
         columns = [renumbered[self.source], self.action, renumbered[self.target], self.terminated]
-        one, cell = _cells(columns, len(first), len(self.problem.actions))
         mask = None if self.mask is None else _any(place, self.mask[used], len(first))
+        tidy = replace(self, states=self.states[used][first], mask=mask)
+        one, cell = cells_of(tidy, columns, self.marks.values())
         source, action, target, terminated = (column[one] for column in columns)
-        states, rewards = self.states[used][first], self.rewards.pooled(cell, len(one))
-        return Counts(self.problem, states, source, action, target, terminated, rewards, mask)
+        rest = self.rewards.pooled(cell, len(one)), mask, _some(self.marks, one)
+        return Counts(self.problem, tidy.states, source, action, target, terminated, *rest)
+
+    def keeping(self, *names: str) -> "Counts":
+        """These counts with no marks but those named."""
+        marks = {name: mark for name, mark in self.marks.items() if name in names}
+        return self if len(marks) == len(self.marks) else replace(self, marks=marks).tidied()
+
+    def under(self, problem: Problem) -> "Counts":
+        """The same counts without their mask, coded for another problem with the same variables."""
+        problem, states = problem.recode(self.problem, self.states)
+        problem = problem.extended({}, self.problem.actions)
+        action = problem.action_codes(self.problem)[self.action]
+        return replace(self, problem=problem, states=states, action=action, mask=None).tidied()
+
+    @property
+    def rows(self) -> Ints:
+        """The number of transitions in each cell."""
+        return self.rewards.rows
 
     def _used(self) -> Bools:
         used = np.zeros(len(self.states), dtype=bool)
@@ -105,8 +134,25 @@ class Counts(Transitions):
         return flat.astype(np.int64).reshape(shape)
 
 
-def _cells(columns: list[NDArray[Any]], states: int, actions: int) -> tuple[Ints, Ints]:
-    return group(pack(columns, [states, actions, states, 2]))
+def cells_of(
+    moves: Transitions, columns: list[NDArray[Any]], marks: Iterable[NDArray[Any]]
+) -> tuple[Ints, Ints]:
+    """`group` by source, action, target and ending, in the terms of `moves`, and by marks."""
+    states, actions = len(moves.states), len(moves.problem.actions)
+    one, cell = group(pack(columns, [states, actions, states, 2]))
+    small = []
+    for mark in marks:
+        if mark.dtype.kind != "f":
+            small.append(mark)
+        elif (mark != mark[one].take(cell)).any():
+            distinct, place = np.unique(mark, return_inverse=True)
+            one, cell = group(cell * len(distinct) + place)
+    sizes = [len(one), *(int(mark.max(initial=0)) + 1 for mark in small)]
+    return group(pack([cell, *small], sizes)) if small else (one, cell)
+
+
+def _some(marks: Mapping[str, NDArray[Any]], rows: Ints) -> dict[str, NDArray[Any]]:
+    return {name: mark[rows] for name, mark in marks.items()}
 
 
 def _any(place: Ints, facts: Bools, size: int) -> Bools:

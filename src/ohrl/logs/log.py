@@ -37,6 +37,17 @@ class Transitions(ABC):
     def offered(self) -> Bools | None:
         """For each of `states`, the actions that a simulator's mask ever offered there."""
 
+    @property
+    @abstractmethod
+    def rows(self) -> Ints:
+        """The number of transitions that each row holds, whatever their weights."""
+
+    def rows_by_pair(self) -> Ints:
+        """The number of transitions in each of `states` (row) with each action (column)."""
+        states, actions = len(self.states), len(self.problem.actions)
+        rows = np.bincount(self.source * actions + self.action, self.rows, states * actions)
+        return rows.astype(np.int64).reshape(states, actions)
+
     def find(self, states: States) -> Ints:
         """Each state's position in `self.states`, or −1. It may hold labels that are new."""
         space = self.problem.space
@@ -182,11 +193,10 @@ class Log(Transitions):
             return np.ones(len(self), dtype=bool)
         return np.asarray(np.diff(self.episode, prepend=-1) != 0)
 
-    def rows_by_pair(self) -> Ints:
-        """The number of transitions in each of `states` (row) with each action (column)."""
-        states, actions = len(self.states), len(self.problem.actions)
-        rows = np.bincount(self.source * actions + self.action, minlength=states * actions)
-        return rows.reshape(states, actions)
+    @property
+    def rows(self) -> Ints:
+        """Each row is one transition."""
+        return np.ones(len(self), dtype=np.int64)
 
     def where(self, transition: int) -> str:
         """The place of a transition, for a message."""

@@ -8,7 +8,7 @@ Every log goes through one pipeline, a chunk of rows at a time:
 4. `Reader.link` sorts rows that hold whole episodes, and joins them into transitions.
 5. `link_log` judges what only the whole log shows, and tells the user.
 
-`read_log` links all the rows at once. `stream.py` links and counts a few episodes at a time.
+`read_log` links all the rows at once. `stream.py` links and summarises a few episodes at a time.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -69,7 +69,11 @@ class ReadReport:
 
 def read_log(source: Source, problem: Problem) -> Log:
     """The transitions in a file, a folder, a data frame or arrays, or in a list of those."""
-    reader, rows = _read_rows(sources(source, expected=expected_columns(problem)), problem)
+    return linked(*_read_rows(sources(source, expected=expected_columns(problem)), problem))
+
+
+def linked(reader: Reader, rows: Rows) -> Log:
+    """The transitions in all the rows of a log."""
     log, report = link_log(reader, lambda reader: reader.link(rows))
     log = replace(log, reading=report)
     if log.probability is not None and (lacking := np.isnan(log.probability)).any():

@@ -1,310 +1,259 @@
-"""Counting a log of any length in bounded memory, in this process or on workers.
+"""Summarising a log of any length in bounded memory, in this process or on workers.
 
-The pipeline is that of `read.py`, run over shards in two passes. The first finds the labels, and
-the episodes that lie in more than one shard. The second links and counts each shard's own episodes,
-and deals the other rows by episode into temporary files, which are then counted in the same way.
-So time is linear in the rows, in any order, and memory is that of one shard, of the longest
-episode and of the counts themselves.
+The pipeline is that of `read.py`, run over shards. Each shard's own episodes are linked and added
+to the summary. The other rows are dealt by episode into temporary files, which are then treated in
+the same way. So time is linear in the rows, in any order, and memory is that of one shard, of the
+longest episode and of the summary.
 
-Labels are first sought in the first and last shards of Parquet alone. If the second pass meets
-another, it all starts again with every shard searched.
+One pass does if the first and the last shard hold every label, and each episode's rows stand
+together. Where either proves false, it all starts again after a survey of every shard.
 """
 
 import pickle
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
 from ohrl.arrays import Ints
-from ohrl.errors import InputError
+from ohrl.errors import InputError, notes
 from ohrl.files import writing
-from ohrl.logs.coding import (
-    Undeclared,
-    has_only_labels_of,
-    undeclared,
-    with_unknowns,
-)
-from ohrl.logs.counts import Counts
-from ohrl.logs.endings import must_ask, unflagged_ends
+from ohrl.logs.coding import has_only_labels_of, undeclared
+from ohrl.logs.endings import must_ask
 from ohrl.logs.episodes import Reader
-from ohrl.logs.fields import LABELLED, Fields, expected_columns, uses_other_rows
-from ohrl.logs.layout import Head, LogLayout
+from ohrl.logs.fields import expected_columns, uses_other_rows
+from ohrl.logs.log import Log
 from ohrl.logs.minari import is_minari
-from ohrl.logs.order import read_ids, read_times
-from ohrl.logs.read import link_log, read_log, reader_for
+from ohrl.logs.read import link_log, linked, read_log
 from ohrl.logs.read_rows import read_rows
 from ohrl.logs.rows import Rows
+from ohrl.logs.summary import Gathering, LogSummary, Totals, Wanted
+from ohrl.logs.survey import Presumed, Repeats, Survey, distinct_keys, id_keys, shard_fields, survey
 from ohrl.logs.tally import Tally
-from ohrl.logs.unmapped import HEAD_ROWS
 from ohrl.parallel import Workers
 from ohrl.problem.problem import Problem
 from ohrl.problem.space import STEP
-from ohrl.tables.cells import is_text
+from ohrl.progress import progress
 from ohrl.tables.shards import Shard, shards
-from ohrl.tables.sources import Source, is_path, names_of, sources
+from ohrl.tables.sources import Source, names_of, sources
 from ohrl.tables.table import note_skipped
+from ohrl.words import plural
 
 SHARD_ROWS = 1 << 20
-_ROW_BYTES = 30
-"""A low guess at the length of a row of text."""
-_MOST_KEYS, _SLOTS = 1 << 22, 1 << 27
+_FEW_SHARDS = 3
+"""A log of no more rows than so many shards hold is linked at once, as one chunk."""
+_NO_KEYS = np.zeros(0, dtype=np.int64)
 
 
-def count_logs(
-    source: Source, problem: Problem, workers: Workers | None = None, shard_rows: int = SHARD_ROWS
-) -> Counts:
-    """`Counts.of(read_log(source, problem))`, with the same checks, whatever the workers."""
-    if not problem.space.discrete:
-        raise InputError('only states without a "number" variable can be counted')
-    workers, tables = workers or Workers(), sources(source, expected=expected_columns(problem))
+def summarise(
+    source: Source,
+    problem: Problem,
+    wanted: Wanted = Wanted(),  # noqa: B008
+    workers: Workers = Workers(),  # noqa: B008
+) -> LogSummary:
+    """`LogSummary.of(read_log(source, problem))`, with the same checks, whatever the workers."""
+    tables, alone = sources(source, expected=expected_columns(problem)), workers == Workers()
+    uncut = any(map(is_minari, tables)) or problem.log.stages or uses_other_rows(problem)
+    if uncut or (alone and wanted.rows == inf):
+        return LogSummary.of(read_log(tables, problem), wanted)
     parts = [
         shard
         for file, (table, name) in enumerate(zip(tables, names_of(tables), strict=True))
-        for shard in shards(table, name, file, shard_rows)
+        for shard in shards(table, name, file, SHARD_ROWS)
     ]
-    if (
-        len(parts) == 1
-        or any(map(is_minari, tables))
-        or problem.log.stages
-        or uses_other_rows(problem)
-    ):
-        return Counts.of(read_log(tables, problem))
-    middle = [replace(part, presumed=part.rows is not None) for part in parts[1:-1]]
-    try:
-        return _count([parts[0], *middle, parts[-1]], problem, workers, shard_rows)
-    except _NewLabel:
-        return _count(parts, problem, workers, shard_rows)
+    short = sum(part.size for part in parts) <= _FEW_SHARDS * SHARD_ROWS
+    if len(parts) == 1 or (alone and short):
+        return LogSummary.of(read_log(tables, problem), wanted)
+    presumed = Presumed()
+    while True:
+        found = survey(parts, problem, presumed, workers)
+        try:
+            return _Pass(problem, found, found.reader).summary(parts, wanted, workers, short)
+        except _Refuted as refuted:
+            presumed = replace(found.presumed, **{str(refuted): False})
 
 
-def is_large(source: Source) -> bool:
-    """Whether this is a few million rows or more, in files that can be counted a part at a time."""
-    paths = [table for table in sources(source, quiet=True) if is_path(table) and table.is_file()]
-    parts = [shard for path in paths for shard in shards(path, str(path), 0, SHARD_ROWS)]
-    sizes = (
-        s.source.stat().st_size // _ROW_BYTES if s.rows is None else len(s.rows) for s in parts
-    )
-    return len(parts) > 1 and sum(sizes) > 3 * SHARD_ROWS
-
-
-class _NewLabel(Exception):
-    """A shard whose labels were not searched has one that the others lack."""
-
-
-def _count(parts: list[Shard], problem: Problem, workers: Workers, shard_rows: int) -> Counts:
-    """Both passes over the shards."""
-    surveys, repeats = [], _Repeats()
-    for survey, keys in workers.map(partial(_survey, problem=problem), parts):
-        surveys.append(survey)
-        repeats.add(keys)
-    layout = LogLayout.of([survey.head for survey in surveys if survey.head], problem.horizon)
-    reader = reader_for(problem, layout, [s.labels for s in surveys if s.labels is not None])
-    fitting = [survey.date_orders for survey in surveys if survey.date_orders is not None]
-    orders = frozenset.intersection(*fitting) if fitting else None
-    piles = sum(survey.rows for survey in surveys) // shard_rows + 1
-    widest = reader.problem.extended({name: [None] for name in problem.space.observed.names})
-    counter = _Counter(problem, widest, reader, orders, *repeats.found(), piles)
-    total, _ = link_log(
-        reader, lambda reader: replace(counter, reader=reader).count_all(parts, workers)
-    )
-    for part, survey in zip(parts, surveys, strict=True):
-        note_skipped(part.name, survey.skipped)
-    return total.counts(reader)
-
-
-class _Repeats:
-    """Finds the episodes that lie in several shards, in bounded memory.
-
-    Keys are kept whole while they are few. Beyond that, a table counts them by their last bits.
-    Two episodes that then share a key cost time, never accuracy.
-    """
-
-    def __init__(self) -> None:
-        self._held: list[Ints] = []
-        self._seen: NDArray[np.uint8] | None = None
-        self._twice: list[Ints] = []
-
-    def add(self, keys: Ints) -> None:
-        """Take the distinct keys of one more shard."""
-        self._held.append(keys)
-        if self._seen is None and sum(map(len, self._held)) > _MOST_KEYS:
-            self._seen = np.zeros(_SLOTS, dtype=np.uint8)
-        while self._seen is not None and self._held:
-            slots = self._held.pop() & (_SLOTS - 1)
-            self._twice.append(slots[self._seen[slots] == 1])
-            self._seen[slots] = np.minimum(self._seen[slots] + 1, 2)
-
-    def found(self) -> tuple[Ints, int]:
-        """The sorted keys that came more than once, and the mask of the bits that they keep."""
-        if self._seen is not None:
-            return np.sort(np.concatenate(self._twice)), _SLOTS - 1
-        keys, shards = np.unique(np.concatenate(self._held), return_counts=True)
-        return keys[shards > 1], -1
+class _Refuted(Exception):
+    """The field of `Presumed` with this name does not hold, or may not."""
 
 
 @dataclass(frozen=True)
-class _Survey:
-    """What the first pass finds in one shard."""
+class _Chunk:
+    """What comes back from one shard or pile."""
 
-    head: Head | None
-    """None unless the shard starts a table."""
-    rows: int
-    skipped: tuple[str, ...]
-    labels: Undeclared | None
-    date_orders: frozenset[str] | None
-    """The orders of day and month that fit its times; None if they are not text."""
-
-
-def _survey(shard: Shard, problem: Problem) -> tuple[_Survey, Ints]:
-    """A shard's survey and the keys of its episodes, from as few columns as will do."""
-    starts = not (shard.rows and shard.rows.start)
-    top = replace(shard, rows=shard.rows and shard.rows[: HEAD_ROWS if starts else 1])
-    fields = Fields(top.table(expected_columns(problem)), problem)
-    head = Head.of(fields) if starts else None
-    dated = "time" in fields.optional and is_text(fields.optional["time"])
-    dated &= "episode" in fields.optional or not (fields.next_state or problem.horizon == 1)
-    if shard.rows is not None:
-        keys = ["episode", *["time"] * dated]
-        closing = dated or not (problem.actions_declared or shard.presumed)
-        keys += ["action", "reward", "state"] * closing
-        categories = any(variable.type == "category" for variable in problem.space)
-        keys += ["state", "next_state"] * (categories and not shard.presumed)
-        fields = _fields(shard, problem, expected_columns(problem, keys))
-    table, orders, labels = fields.table, None, None
-    if dated and len(table) and (time := fields.get("time")) is not None:
-        orders = frozenset(read_times(table, time, fields.closing & table.missing(time)))
-    if not shard.presumed:
-        labels = {name: [c.sample() for c in held] for name, held in undeclared(fields).items()}
-    ids = None if (episode := fields.get("episode")) is None else read_ids(table, episode)
-    episodes = pl.Series(_keys(ids, shard.file, len(table))[0]).unique().to_numpy()
-    survey = _Survey(head, len(table), table.sheet.skipped, labels, orders)
-    return survey, episodes
-
-
-def _fields(shard: Shard, problem: Problem, columns: list[str]) -> Fields:
-    """A shard's fields. Of Parquet, only these columns are read."""
-    labelled = expected_columns(problem, LABELLED)
-    return Fields(shard.table(expected_columns(problem), columns, labelled), problem)
-
-
-def _keys(ids: pl.Series | None, file: int, rows: int) -> tuple[Ints, Ints]:
-    """The key and the length of each run of equal ids. Without ids, a file's rows are one run."""
-    if ids is None:
-        return np.array([file]), np.array([rows])
-    values, lengths = ids.rle().struct.unnest()["value", "len"]
-    if values.dtype != pl.Int64:  # "7" must get the key of 7
-        hashes = values.hash().reinterpret(signed=True)
-        values = values.cast(pl.Int64, strict=False).fill_null(hashes)
-    return values.to_numpy(), lengths.to_numpy()
-
-
-@dataclass
-class _Total:
-    """Counts so far. Without episodes, truncated rows stay apart until all endings are known."""
-
-    tally: Tally = field(default_factory=Tally)
-    truncated: list[Counts] = field(default_factory=list)
-    others: list[Counts] = field(default_factory=list)
-
-    def add(self, other: "_Total") -> None:
-        """Take in the counts of more rows."""
-        self.tally += other.tally
-        for held, new in ((self.truncated, other.truncated), (self.others, other.others)):
-            held += new
-            if held and sum(len(part.source) for part in held) > 4 * len(held[0].source):
-                held[:] = [Counts.merged(held)]  # seldom enough that merging stays linear
-
-    def counts(self, reader: Reader) -> Counts:
-        """The counts of the whole log, with its unflagged endings marked as `ends` says."""
-        counts = Counts.stacked(self.others + self.truncated)
-        counts = replace(counts, problem=with_unknowns(reader.problem, counts.states))
-        if not reader.layout.episodic:
-            flagged = counts.terminated.copy()
-            flagged[sum(len(part.source) for part in self.others) :] = True
-            ends, terminal = unflagged_ends(counts, flagged, reader.layout)
-            counts = replace(counts, terminated=counts.terminated | (ends & terminal))
-        return counts.tidied()
+    totals: Totals
+    tally: Tally
+    piles: dict[int, Rows] = field(default_factory=dict)
+    """The rows whose episodes may go on in other shards."""
+    own: Ints = field(default_factory=_NO_KEYS.copy)
+    """The keys of the episodes that were presumed to lie in this shard alone."""
+    edges: Ints = field(default_factory=_NO_KEYS.copy)
+    """Those of its first and last."""
+    skipped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Counter:
-    """The second pass, with all that a worker needs to know of the whole log."""
+class _Pass:
+    """A pass over the shards, with all that a worker needs to know of the whole log."""
 
     declared: Problem
-    widest: Problem
-    """The problem with every label and every unknown, under which all shards' counts add."""
+    survey: Survey
     reader: Reader
-    date_orders: frozenset[str] | None
-    split: Ints
-    """The sorted keys of the episodes that lie in several shards."""
-    key_mask: int
-    piles: int
-    """The number of temporary files for their rows."""
 
-    def count_all(self, parts: list[Shard], workers: Workers) -> tuple[_Total, Tally]:
-        """Count every shard, and then every pile."""
-        total = _Total()
-        with TemporaryDirectory(prefix="ohrl-") as folder:
-            for counted, piles in workers.map(self.count_shard, parts):
-                total.add(counted)
-                for pile, rows in piles.items():
+    def summary(
+        self, parts: list[Shard], wanted: Wanted, workers: Workers, short: bool
+    ) -> LogSummary:
+        """The summary. All the rows are brought together if they are `short`, or are needed."""
+        problem, layout, rows = self.reader.problem, self.reader.layout, self.survey.rows
+        open_ends = not layout.episodic and bool(problem.log.ends or must_ask(problem, layout))
+        unjudged = open_ends and problem.log.ends != "cut" and not problem.space.discrete
+        if short or unjudged or rows <= wanted.rows:
+            return LogSummary.of(self._whole(parts, workers), wanted)
+        counting = problem.space.discrete
+        gathering = Gathering(wanted, rows, counting, open_ends and counting)
+        (totals, skipped), report = link_log(
+            self.reader, lambda reader: replace(self, reader=reader)._run(parts, gathering, workers)
+        )
+        _note_skipped(parts, skipped)
+        if 0 < (lacking := report.tally.totals["improbable"]) < report.tally.totals["transitions"]:
+            notes.warning(
+                f"the probability is missing in {plural(lacking, 'row')}, so none is used"
+            )
+        return totals.summary(problem, report, layout)
+
+    def _whole(self, parts: list[Shard], workers: Workers) -> Log:
+        read, skipped = zip(*workers.map(self._rows, parts), strict=True)
+        _note_skipped(parts, skipped)
+        if not (held := [rows for rows in read if rows is not None]):
+            raise InputError(f"{self.reader.layout.names[0]}: the log has no rows")
+        return linked(self.reader, Rows.joined(held))
+
+    def _run(
+        self, parts: list[Shard], gathering: Gathering, workers: Workers
+    ) -> tuple[tuple[Totals, list[tuple[str, ...]]], Tally]:
+        """Take in every shard, and then every pile. Also gives what each shard left out."""
+        totals, tally, skipped = Totals(gathering), Tally(), list[tuple[str, ...]]()
+        with (
+            TemporaryDirectory(prefix="ohrl-") as folder,
+            progress("parts read", len(parts), skipped.__len__),
+        ):
+            # Each task is told what the totals still gather at the time that it is sent.
+            chunks = workers.map(self._shard, ((part, totals.gathering) for part in parts))
+            presumed = self.survey.presumed.together and self.reader.layout.ordered
+            for chunk in _verified(chunks) if presumed else chunks:
+                totals.add(chunk.totals)
+                tally += chunk.tally
+                skipped.append(chunk.skipped)
+                for pile, rows in chunk.piles.items():
                     with writing(path := Path(folder, f"{pile:09}")), path.open("ab") as file:
-                        pickle.dump(rows, file)
-            for counted in workers.map(self.count, map(_take_pile, sorted(Path(folder).iterdir()))):
-                total.add(counted)
-        return total, total.tally
+                        pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
+            piles = ((rows, totals.gathering) for rows in _take_piles(Path(folder)))
+            for chunk in workers.map(self._pile, piles):
+                totals.add(chunk.totals)
+                tally += chunk.tally
+        return (totals, skipped), tally
 
-    def count_shard(self, shard: Shard) -> tuple[_Total, dict[int, Rows]]:
-        """The counts of the shard's own episodes, and its other rows by pile."""
-        layout = self.reader.layout
+    def _rows(self, shard: Shard) -> tuple[Rows | None, tuple[str, ...]]:
+        """The shard's rows, if it has any, and what it holds besides."""
+        problem, layout = self.reader.problem, self.reader.layout
         columns = [*expected_columns(self.declared), *layout.guessed.values(), STEP, "mask"]
-        fields = _fields(shard, self.declared, columns)
+        fields = shard_fields(shard, self.declared, columns)
         if not len(fields.table):
-            return _Total(), {}
-        if shard.presumed and not has_only_labels_of(fields, self.reader.problem):
-            raise _NewLabel
-        rows = read_rows(fields, self.reader.problem, layout, shard.file)
-        rows = replace(rows, probability=None, group=None)
-        if rows.times is not None and (orders := self.date_orders) is not None:
+            return None, fields.table.sheet.skipped
+        if self.survey.presumed.labels and not has_only_labels_of(fields, problem):
+            for name, held in undeclared(fields).items():
+                if any(set(column.present()) - self.survey.spellings[name] for column in held):
+                    raise _Refuted("labels")
+        rows = read_rows(fields, problem, layout, shard.file)
+        if rows.times is not None and (orders := self.survey.date_orders) is not None:
             rows = replace(rows, times={k: t for k, t in rows.times.items() if k in orders})
-        if not layout.ordered:
-            return self.count(replace(rows, times=None)), {}
-        keys, lengths = _keys(rows.episode, shard.file, len(rows))
-        keys = keys & self.key_mask
-        low = np.searchsorted(self.split, keys.min())
-        split = np.isin(keys, self.split[low : np.searchsorted(self.split, keys.max(), "right")])
+        return rows, fields.table.sheet.skipped
+
+    def _shard(self, task: tuple[Shard, Gathering]) -> _Chunk:
+        """The totals of the shard's own episodes, and its other rows by pile."""
+        (shard, gathering), found = task, self.survey
+        rows, skipped = self._rows(shard)
+        if rows is None or not self.reader.layout.ordered:
+            return replace(self._linked(rows, gathering), skipped=skipped)
+        keys, lengths = id_keys(rows.episode, shard.file, len(rows))
+        split = found.splits(keys)
         aside = np.repeat(split, lengths)
         spread = keys[split] * 2654435761 >> 16  # even if the ids have a stride
-        pile = np.repeat(spread % self.piles, lengths[split])
-        order = np.argsort(pile.astype(np.min_scalar_type(self.piles)), kind="stable")
+        piles = found.rows // SHARD_ROWS + 1
+        pile = np.repeat((spread % piles).astype(np.min_scalar_type(piles)), lengths[split])
+        order = np.argsort(pile, kind="stable")
         dealt = np.split(np.flatnonzero(aside)[order], np.cumsum(np.bincount(pile)))
-        piles = {p: rows[some].compact() for p, some in enumerate(dealt) if len(some)}
-        return self.count(rows.filter(~aside)), piles
+        return replace(
+            self._linked(rows.filter(~aside), gathering),
+            piles={p: rows[some].compact() for p, some in enumerate(dealt) if len(some)},
+            own=distinct_keys(keys[~split]) if found.presumed.together else _NO_KEYS,
+            edges=keys[[0, -1]],
+            skipped=skipped,
+        )
 
-    def count(self, rows: Rows) -> _Total:
-        """The counts of rows that hold whole episodes."""
-        if not len(rows):
-            return _Total()
-        problem, layout = self.reader.problem, self.reader.layout
-        log, tally = self.reader.link(rows, by_id=False)
-        log, total = replace(log, problem=self.widest), _Total(tally)
-        matters = problem.log.ends == "terminal" or must_ask(problem, layout)
-        if matters and not layout.episodic and log.truncated.any():
-            total.truncated.append(Counts.of(log[log.truncated]))
-            log = log[~log.truncated]
-        total.others += [Counts.of(log)] if len(log) else []
-        return total
+    def _pile(self, task: tuple[Rows, Gathering]) -> _Chunk:
+        return self._linked(*task)
+
+    def _linked(self, rows: Rows | None, gathering: Gathering) -> _Chunk:
+        """The totals of rows that hold whole episodes."""
+        if rows is None or not len(rows):
+            return _Chunk(Totals(gathering), Tally())
+        problem, chances = self.reader.problem, rows.probability
+        lacking = 0 if chances is None else int(np.isnan(chances[rows.action >= 0]).sum())
+        log, tally = self.reader.link(replace(rows, probability=None) if lacking else rows, False)
+        tally.totals.update(improbable=lacking)
+        widest = problem.extended({name: [None] for name in problem.space.observed.names})
+        log = replace(log, problem=widest, group=self._groups(log, rows))
+        return _Chunk(Totals.of(log, gathering), tally)
+
+    def _groups(self, log: Log, rows: Rows) -> Ints | None:
+        """A key for each transition's group that is the same in every chunk."""
+        if rows.group is not None:
+            keys = id_keys(rows.group.unique().sort(), 0, 0)[0] & np.iinfo(np.int64).max
+            return np.asarray(keys[log.group])
+        if self.reader.cuts is None or log.row is None or log.episode is None:
+            return None
+        pieces = log.episode if log.group is None else log.group  # those of one episode with gaps
+        starts = np.flatnonzero(np.diff(pieces, prepend=-1))
+        return np.repeat(log.row[starts], np.diff(starts, append=len(log)))
 
 
-def _take_pile(path: Path) -> Rows:
-    """Read and delete one of the temporary files, which this process wrote itself."""
-    parts = []
-    with path.open("rb") as file:
-        while file.peek(1):
-            parts.append(pickle.load(file))
-    path.unlink()
-    return Rows.joined(parts)
+def _verified(chunks: Iterator[_Chunk]) -> Iterator[_Chunk]:
+    """The chunks, for as long as no episode that one took for its own shows up in another."""
+    repeats, edges, before = Repeats(), [_NO_KEYS], _NO_KEYS
+    try:
+        for chunk in chunks:
+            if np.isin(chunk.own[:: len(chunk.own) // 100 + 1], before).any():  # an early sign
+                raise _Refuted("together")
+            repeats.add(before := chunk.own)
+            edges.append(chunk.edges)
+            yield chunk
+    except InputError:  # the fault may lie in an episode that was taken to be whole
+        raise _Refuted("together") from None
+    repeats.add(distinct_keys(np.concatenate(edges)))
+    if len(repeats.found()[0]):
+        raise _Refuted("together")
+
+
+def _take_piles(folder: Path) -> Iterator[Rows]:
+    """Read and delete the temporary files, which this process wrote; small ones together."""
+    parts: list[Rows] = []
+    for path in (paths := sorted(folder.iterdir())):
+        with path.open("rb") as file:
+            while file.peek(1):
+                parts.append(pickle.load(file))
+        path.unlink()
+        if path == paths[-1] or 2 * sum(map(len, parts)) >= SHARD_ROWS:
+            rows, parts = Rows.joined(parts), []
+            yield rows
+
+
+def _note_skipped(parts: Sequence[Shard], skipped: Sequence[tuple[str, ...]]) -> None:
+    by_table: dict[str, dict[str, None]] = {}
+    for part, said in zip(parts, skipped, strict=True):
+        by_table.setdefault(part.name, {}).update(dict.fromkeys(said))
+    for name, all_said in by_table.items():
+        note_skipped(name, list(all_said))

@@ -7,7 +7,8 @@ import polars as pl
 
 from ohrl.arrays import Floats, Ints, group, sum_by
 from ohrl.evaluation.candidates import chances_in
-from ohrl.logs.log import Log, side_by_side
+from ohrl.logs.log import Transitions, side_by_side
+from ohrl.logs.summary import LogSummary
 from ohrl.pages.blocks import Block, Section
 from ohrl.policy.policy import BASES, Policy
 from ohrl.words import number, plural
@@ -16,27 +17,31 @@ _TITLE = "Where the policy differs"
 _FEW = 10
 
 
-def differences_section(policy: Policy, log: Log) -> Section:
+def differences_section(policy: Policy, whole: LogSummary) -> Section:
     """The changed decisions by pair of actions and, where states recur, by state."""
-    action = chances_in(policy, log).argmax(axis=1)
+    action = chances_in(policy, log := whole.moves).argmax(axis=1)
     changed = np.flatnonzero(action[log.source] != log.action)
+    sampled = [f"This is from {whole.sampled()}."] * (not (whole.whole or whole.counts))
     if not len(changed):
-        return Section(_TITLE, ["The policy takes the logged action in every row."])
+        return Section(_TITLE, ["The policy takes the logged action in every row.", *sampled])
+    rows, other = int(log.rows.sum()), int(log.rows[changed].sum())
     summary = (
-        f"The policy would have decided otherwise in {len(changed):,} of "
-        f"{plural(len(log), 'row')} ({len(changed) / len(log):.1%})."
+        f"The policy would have decided otherwise in {other:,} of {plural(rows, 'row')} "
+        f"({other / rows:.1%})."
     )
-    blocks: list[Block] = [summary, _by_actions(log, action, changed, policy.reads)]
-    if np.bincount(log.source)[log.source].mean() >= 2:
+    blocks: list[Block] = [summary, *sampled, _by_actions(log, action, changed, policy.reads)]
+    if np.sum(np.bincount(log.source, log.rows) ** 2) >= 2 * rows:
         blocks += _by_state(policy, log, action)
     return Section(_TITLE, blocks)
 
 
-def _by_actions(log: Log, action: Ints, changed: Ints, read: Container[str]) -> pl.DataFrame:
+def _by_actions(
+    log: Transitions, action: Ints, changed: Ints, read: Container[str]
+) -> pl.DataFrame:
     """Each change of one action for another, with the middle half of every number that is read."""
     labels, source = log.problem.actions, log.source[changed]
     one, pair = group(log.action[changed] * len(labels) + action[source])
-    rows = np.bincount(pair)
+    rows = np.bincount(pair, log.rows[changed]).astype(np.int64)
     columns = [
         labels.column("logged action", log.action[changed][one]),
         labels.column("policy's action", action[source][one]),
@@ -58,11 +63,11 @@ def _middle_halves(values: Floats, pair: Ints) -> list[str]:
     return ["unknown" if np.isnan(a) else f"{number(a)} to {number(b)}" for a, b in spans]
 
 
-def _by_state(policy: Policy, log: Log, action: Ints) -> list[Block]:
+def _by_state(policy: Policy, log: Transitions, action: Ints) -> list[Block]:
     """The states with changed decisions, first those where the policy's action is not usual."""
     labels, size = log.problem.actions, len(log.states)
     counts = log.rows_by_pair()
-    own = sum_by(log.source, log.action == action[log.source], size).astype(np.int64)
+    own = counts[np.arange(size), action]
     changed, unusual = counts.sum(axis=1) - own, own < counts.max(axis=1)
     shown = np.lexsort((-changed, ~unusual))[: np.count_nonzero(changed)]
     offered = log.offered()

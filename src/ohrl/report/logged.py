@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from ohrl.errors import notes
-from ohrl.evaluation.candidates import Candidate, Training
+from ohrl.evaluation.candidates import Candidate, Training, learn_fold
 from ohrl.evaluation.estimator import Shrink
+from ohrl.evaluation.fingerprint import is_of_counts
 from ohrl.evaluation.offline import estimate
 from ohrl.evaluation.verdict import OffPolicy, headline, interval
-from ohrl.learners.learner import learn
 from ohrl.learners.short_rule.shorten import shorten
-from ohrl.logs.log import Log
+from ohrl.logs.summary import LogSummary
 from ohrl.options import Options
 from ohrl.pages.blocks import Block, Facts, Notes, Section
 from ohrl.pages.mpl import Canvas
@@ -33,7 +33,7 @@ _Rows = dict[str, tuple[float, float | None, float | None]]
 
 def log_page(
     policy: Policy,
-    log: Log,
+    summary: LogSummary,
     options: Options,
     workers: Workers,
     audit: Sequence[tuple[str, Sequence[str]]] = (),
@@ -44,14 +44,17 @@ def log_page(
 
     The short `rule` is valued as the policy is: it is made again from each fold's policy.
     """
-    training = Training(np.ones(len(log), dtype=bool), len(log), partial(learn, options=options))
+    log, fingerprint = summary.sample, policy.fitted["log"]
+    counted = is_of_counts(fingerprint)
+    relearn = partial(learn_fold, options, counted)
+    training = Training(np.ones(len(log), dtype=bool), fingerprint["transitions"], relearn, counted)
     shrink: Shrink = 0 if options.shrink == 0 else "auto"
     opening: list[Block]
     worth: list[Block] = []
     try:
         result = estimate(
             Candidate(policy, training),
-            log,
+            summary,
             derived={_RULE: shorten} if rule else {},
             shrink=shrink,
             seed=options.seed,
@@ -71,8 +74,8 @@ def log_page(
         ]
     audited = [Section(f"Audit: {heading.lower()}", said) for heading, said in audit]
     sections = [rule_section(rule, worth)] if rule else []
-    sections += [differences_section(policy, log), *estimates, *audited]
-    sections += policy_sections(policy, log, axes)
+    sections += [differences_section(policy, summary), *estimates, *audited]
+    sections += policy_sections(policy, summary, axes)
     return Page(f"ohrl fit: {policy.problem.name}", title, opening, sections)
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from ohrl.arrays import Ints
 from ohrl.learners.learner import learner_sections
-from ohrl.logs.log import Log
+from ohrl.logs.summary import LogSummary
 from ohrl.pages.blocks import Section
 from ohrl.pages.mpl import Canvas
 from ohrl.pages.plots import COLOURS, figure, plain_ticks, short
@@ -26,7 +26,9 @@ _MEANINGS = {
 }
 
 
-def policy_sections(policy: Policy, log: Log, axes: Sequence[str] | None = None) -> list[Section]:
+def policy_sections(
+    policy: Policy, log: LogSummary, axes: Sequence[str] | None = None
+) -> list[Section]:
     """The hierarchy, the coverage and the policy, which is drawn over the variables `axes`."""
     table = policy.table()
     about = (
@@ -36,19 +38,20 @@ def policy_sections(policy: Policy, log: Log, axes: Sequence[str] | None = None)
     return [
         hierarchy_section(policy.problem),
         _coverage(policy, log, table),
-        *map_sections(policy, log, axes),
+        *map_sections(policy, log.sample, axes),
         *learner_sections(policy),
         Section("Policy", [about, table]),
     ]
 
 
-def _coverage(policy: Policy, log: Log, table: pl.DataFrame) -> Section:
+def _coverage(policy: Policy, log: LogSummary, table: pl.DataFrame) -> Section:
     samples, basis = table.to_series(-2), table.to_series(-1)
     states = [int((basis == name).sum()) for name in BASES]
     bases = {"basis": list(BASES), "states": states, "meaning": list(_MEANINGS.values())}
-    visited = int(np.count_nonzero(np.bincount(log.source)))
+    visited = int(np.count_nonzero(np.bincount(log.moves.source)))
+    least = "at least " * (not (log.whole or log.counts))
     summary = (
-        f"The log has {plural(len(log), 'sample')} from {plural(visited, 'state')}. "
+        f"The log has {plural(log.transitions, 'sample')} from {least}{plural(visited, 'state')}. "
         f"The policy lists {plural(len(table), 'state')}, by why each action was chosen:"
     )
 

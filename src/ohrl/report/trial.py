@@ -10,6 +10,7 @@ from ohrl.evaluation.exact import shown_score
 from ohrl.evaluation.simulated import Simulated
 from ohrl.evaluation.trial import Trial
 from ohrl.logs.log import Log
+from ohrl.logs.summary import LogSummary
 from ohrl.pages.blocks import Block, Facts, Notes, Section
 from ohrl.pages.mpl import Canvas
 from ohrl.pages.page import Page
@@ -47,7 +48,12 @@ def trial_page(
     opening: list[Block] = [Facts(facts), " ".join(rest), Notes(policy.notes)]
     title = f"ohrl run: {policy.problem.name}"
     short = [rule_section(rule, _rule_worth(trial))] if rule else []
-    return Page(title, headline, opening, [*short, *curve, *policy_sections(policy, log, axes)])
+    return Page(
+        title,
+        headline,
+        opening,
+        [*short, *curve, *policy_sections(policy, LogSummary(log, len(log)), axes)],
+    )
 
 
 def _rule_worth(trial: Trial) -> list[Block]:

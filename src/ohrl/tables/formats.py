@@ -73,7 +73,7 @@ def _read_file(path: Path, expected: Collection[str]) -> Sheet:
         return _numbered(as_frame(read_arrays(path)))
     if data.startswith((_ZIP, _OLD_EXCEL)):
         return Workbook(data).read(expected)
-    text = _text(data)
+    text = as_text(data)
     if re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text):
         return _json(text)
     return read_delimited(text, expected)
@@ -121,7 +121,8 @@ def with_folder_keys(
     return frame
 
 
-def _text(data: bytes) -> str:
+def as_text(data: bytes) -> str:
+    """Return the text in a file's bytes, with plain line ends."""
     text = decode(data) if data.removeprefix(BOM_UTF8) else ""
     if re.search(r"[\0-\x08]", text[: text.find("\n")].strip("\0")):
         raise InputError(f"this is not {_FORMATS}, or it is damaged; save it as CSV in UTF-8")

@@ -1,22 +1,52 @@
 """Parts of a log that are small enough to read at once, wherever its files can be opened.
 
-A Parquet file is cut into ranges of rows. Any other table is one shard.
+A Parquet file, a Polars frame and a file of plain delimited text are cut into ranges of rows. Any
+other table is one shard.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from ohrl.errors import at
-from ohrl.tables.formats import is_parquet, is_path, read_sheet, reporting_damage, with_folder_keys
+from ohrl.errors import InputError, at
+from ohrl.tables.delimited import read_delimited
+from ohrl.tables.formats import (
+    as_text,
+    is_parquet,
+    is_path,
+    read_sheet,
+    reporting_damage,
+    with_folder_keys,
+)
 from ohrl.tables.frames import flat
 from ohrl.tables.sheets import Sheet, name_key
 from ohrl.tables.sources import Source
 from ohrl.tables.table import Table, read_table
+
+_ROW_BYTES = 30
+"""A low guess at the length of a row of text."""
+LEAD_BYTES = 1 << 18
+"""So much of a text file shows its separator and its header."""
+_MOST_BYTES = 1 << 25
+_NOT_DELIMITED = re.compile(rb"(\xef\xbb\xbf)?\s*([\[{]|```)|\x1f\x8b|BZh")
+_BEFORE_QUOTES = np.frombuffer(b',;\t|\n" \xbf', dtype=np.uint8)
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """Where a shard's rows stand in a text file."""
+
+    span: range
+    """Their bytes."""
+    lead: tuple[int, int]
+    """The bytes and the rows of the file's top, which is read above every shard."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +57,22 @@ class Shard:
     name: str
     file: int
     rows: range | None = None
-    """The rows' positions in a Parquet file; None for a whole table of any other format."""
-    presumed: bool = False
-    """Whether to skip the search for its labels, assuming that other shards hold them all."""
+    """The rows' positions; None for a whole table that cannot be cut."""
+    lines: _Lines | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of rows, or a guess at it."""
+        if self.rows is not None:
+            return len(self.rows)
+        is_file = is_path(self.source) and self.source.is_file()
+        return self.source.stat().st_size // _ROW_BYTES if is_file else 0
+
+    def top(self, rows: int) -> "Shard":
+        """A shard that holds about the table's first rows, if those can be read by themselves."""
+        if self.lines:
+            return replace(self, rows=range(0), lines=replace(self.lines, span=range(0)))
+        return self if self.rows is None else replace(self, rows=range(rows))
 
     def table(
         self,
@@ -44,41 +87,50 @@ class Shard:
         with at(self.name):
             if self.rows is None:
                 return Table(self.name, read_sheet(self.source, expected), frozenset(expected))
-            with _scanned(self.source) as scan:
-                scan = scan.slice(self.rows.start, len(self.rows))
-                if only is not None:
-                    scan = scan.select(_wanted(scan.collect_schema(), only, coded))
-                frame = flat(scan.collect())
-        numbers = range(self.rows.start + 1, self.rows.stop + 1)
-        frame = with_folder_keys(frame, self.source, expected, len(self.rows))
-        return Table(self.name, Sheet(frame, numbers), frozenset(expected))
+            if self.lines:
+                sheet = _read_lines(self.source, self.lines, self.rows.start, expected)
+            else:
+                with _scanned(self.source) as scan:
+                    scan = scan.slice(self.rows.start * is_path(self.source), len(self.rows))
+                    if only is not None:
+                        scan = scan.select(_wanted(scan.collect_schema(), only, coded))
+                    frame = flat(scan.collect())
+                size = len(frame) if frame.width else len(self.rows)
+                sheet = Sheet(frame, range(self.rows.start + 1, self.rows.start + size + 1))
+        if is_path(self.source):
+            frame = with_folder_keys(sheet.frame, self.source, expected, len(sheet.rows))
+            sheet = replace(sheet, frame=frame)
+        return Table(self.name, sheet, frozenset(expected))
 
 
 def shards(source: Source, name: str, file: int, size: int) -> list[Shard]:
-    """Split one table into shards of `size` rows."""
-    if not is_path(source):
-        return [Shard(source, name, file)]
-    path = Path(source).absolute()
-    if not is_parquet(path):
-        return [Shard(path, name, file)]
-    with at(name), _scanned(path) as scan:
-        rows = range(scan.select(pl.len()).collect().item())
-    return [Shard(path, name, file, rows[i : i + size]) for i in range(0, len(rows) or 1, size)]
+    """Split one table into shards of about `size` rows."""
+    source = Path(source).absolute() if is_path(source) else source
+    if not (isinstance(source, pl.DataFrame) or (is_path(source) and is_parquet(source))):
+        return _text_shards(Shard(source, name, file), size)
+    with at(name), _scanned(source) as scan:
+        rows = range(scan.select(pl.len()).collect().item() if is_path(source) else len(source))
+    return [
+        Shard(source if is_path(source) else source[i : i + size], name, file, rows[i : i + size])
+        for i in range(0, len(rows) or 1, size)
+    ]
 
 
 def first_rows(source: Source, expected: Collection[str], size: int) -> Table:
     """Read a table; of a Parquet file, only the first `size` rows."""
-    shard = shards(source, str(source), 0, size)[0] if is_path(source) else None
-    return (
-        shard.table(expected) if shard and shard.rows is not None else read_table(source, expected)
-    )
+    if is_path(source) and is_parquet(Path(source)):
+        return shards(source, str(source), 0, size)[0].table(expected)
+    return read_table(source, expected)
 
 
 @contextmanager
-def _scanned(path: Path) -> Iterator[pl.LazyFrame]:
+def _scanned(source: Path | pl.DataFrame) -> Iterator[pl.LazyFrame]:
+    if isinstance(source, pl.DataFrame):
+        yield source.lazy()
+        return
     with reporting_damage("Parquet"):
-        status = path.stat()
-        yield _scan(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+        status = source.stat()
+        yield _scan(source, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @lru_cache(maxsize=2)
@@ -100,3 +152,75 @@ def _wanted(schema: pl.Schema, names: Collection[str], coded: Collection[str]) -
         for j, (name, dtype) in enumerate(schema.items())
         if name_key(name) in keys or name_key(name).startswith(masks) or dtype.is_nested()
     ]
+
+
+def _text_shards(whole: Shard, size: int) -> list[Shard]:
+    """The table in ranges of rows, if it is a long file of delimited text; otherwise as it is."""
+    if whole.size * _ROW_BYTES < 4 * LEAD_BYTES:
+        return [whole]
+    try:
+        with whole.source.open("rb") as file:
+            top = file.read(LEAD_BYTES)
+            lead = _whole_rows(top)
+            if b"\0" in top or _NOT_DELIMITED.match(top) or not lead[1]:
+                return [whole]
+            cuts, step = [(0, 0)], max(min(size * lead[0] // lead[1], _MOST_BYTES), LEAD_BYTES)
+            while file.seek(cuts[-1][0]) >= 0 and len(block := file.read(step)) == step:
+                length, rows = _whole_rows(block)
+                if not rows:
+                    return [whole]
+                cuts.append((cuts[-1][0] + length, cuts[-1][1] + rows))
+    except OSError:  # reading it will say what is wrong
+        return [whole]
+    last = cuts[-1][0] + len(block), cuts[-1][1] + block.count(b"\n") + 1
+    cuts = [*(cuts[:-1] or cuts), last]  # the last rows stay with others, so that a footer shows
+    return [
+        replace(whole, rows=range(one[1], other[1]), lines=_Lines(range(one[0], other[0]), lead))
+        for one, other in pairwise(cuts)
+    ]
+
+
+def _whole_rows(block: bytes) -> tuple[int, int]:
+    """The bytes and the number of the whole rows in a block that starts with one."""
+    codes = np.frombuffer(block, dtype=np.uint8)
+    if b'"' in block:
+        quotes = np.flatnonzero(codes == ord('"'))
+        if np.isin(codes[quotes[::2] - 1], _BEFORE_QUOTES)[int(quotes[0] == 0) :].all():
+            ends = np.flatnonzero(codes == ord("\n"))
+            ends = ends[np.searchsorted(quotes, ends) % 2 == 0]  # those within quotes end no row
+            return int(ends.max(initial=-1)) + 1, len(ends)
+    return block.rfind(b"\n") + 1, int(np.count_nonzero(codes == ord("\n")))
+
+
+def _read_lines(path: Path, lines: _Lines, before: int, expected: Collection[str]) -> Sheet:
+    """The rows in a span of a text file, which has so many rows `before` it.
+
+    They are read below the file's top, so that all shards find the same header.
+    """
+    (lead_bytes, lead_rows), start = lines.lead, max(lines.span.start, lines.lead[0])
+    try:
+        with path.open("rb") as file:
+            data = file.read(lead_bytes)
+            file.seek(start)
+            data += file.read(max(lines.span.stop - start, 0))
+    except OSError as error:
+        raise InputError(f"cannot read the file: {error.strerror}") from error
+    if not before:
+        return read_delimited(as_text(data), expected)
+
+    def renumbered(text: str) -> str:
+        def number(row: re.Match[str]) -> str:
+            return str(int(row[0]) + (before - lead_rows) * (int(row[0]) > lead_rows))
+
+        return re.sub(r"(?<=row )\d+", number, text)
+
+    try:
+        sheet = read_delimited(as_text(data), expected)
+    except InputError as error:
+        raise InputError(renumbered(str(error))) from None
+    rows = np.asarray(sheet.rows)
+    own = int(np.searchsorted(rows, lead_rows, "right"))
+    skipped = tuple(map(renumbered, sheet.skipped))
+    return replace(
+        sheet, frame=sheet.frame.slice(own), rows=rows[own:] + before - lead_rows, skipped=skipped
+    )

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from textwrap import fill
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ohrl.abstraction.guard import Contradiction
 from ohrl.abstraction.relevance import find_abstractions
 from ohrl.abstraction.suggest import pasteable, suggest
@@ -18,15 +16,18 @@ from ohrl.learners.trees.suits import suits
 from ohrl.logs import audit as audits
 from ohrl.logs.audit import Finding, name_rows, shortened
 from ohrl.logs.counts import Counts
+from ohrl.logs.findings import Examples, Findings
 from ohrl.logs.folds import thinned
 from ohrl.logs.log import Log
 from ohrl.logs.read import ReadReport
+from ohrl.logs.summary import LogSummary, Wanted
 from ohrl.options import Options
+from ohrl.parallel import Workers
 from ohrl.problem.labels import Label
 from ohrl.problem.problem import Problem
 from ohrl.problem.summary import summary
 from ohrl.tables.sources import Source
-from ohrl.workflows.problems import as_log, load_problem
+from ohrl.workflows.problems import as_summary, load_problem
 
 _MOST_MODELLED = 20_000
 
@@ -65,16 +66,25 @@ class Check:
         return "\n\n".join("\n".join([name, *map(_item, lines)]) for name, lines in self.sections())
 
 
-def check(logs: Source = None, problem: Problem | PathLike | None = None) -> Check:
+def check(
+    logs: Source = None,
+    problem: Problem | PathLike | None = None,
+    *,
+    jobs: int = 1,
+    scheduler: str | None = None,
+) -> Check:
     """Audit a problem, and any logs against it. No policy is learned, and no simulator step taken.
 
     Args:
         logs: A `Log`, anything that `read_log` reads, or None to audit the problem alone.
         problem: Default: the log's own.
+        jobs: How many local processes read the files.
+        scheduler: The address of a Dask scheduler, whose workers do that instead.
     """
     absent = logs is None or (isinstance(logs, list | tuple) and not logs)
     if not absent or problem is None:
-        return audit(as_log(logs, problem))
+        workers = Workers(jobs=jobs, scheduler=scheduler)
+        return audit(as_summary(logs, problem, Wanted(findings=True), workers))
     problem = load_problem(problem)
     if problem.env is None:
         return Check({"Problem": summary(problem)})
@@ -85,35 +95,49 @@ def check(logs: Source = None, problem: Problem | PathLike | None = None) -> Che
         return Check({"Problem": [*summary(simulator.problem), fits]})
 
 
-def audit(log: Log, select: bool = True) -> Check:
+def audit(whole: LogSummary, select: bool = True) -> Check:
     """The audit of a log that is already read. `select` tests which variables matter."""
-    chains, breaks = audits.broken_chains(log), audits.rule_breaks(log)
-    contradicted, suggested = _abstractions(log)
+    log, found = whole.sample, whole.findings or Findings.of(whole.sample)
+    moves = whole.counts or (Counts.of(log) if log.problem.space.discrete else log)
+    chains, breaks = audits.broken_chains(log, found), audits.rule_breaks(log, found)
+    contradicted, suggested = _abstractions(moves, log)
     pasted = [pasteable(log.problem, suggested).rstrip()] if suggested else []
     selection = _selection(log) if select else None
     findings = {
         "Problem": summary(log.problem),
-        "What was read": audits.contents(log),
-        "How episodes end": [*audits.endings(log), *chains.sentences],
+        "What was read": [*audits.contents(log, whole.transitions, found), *_sampled(whole)],
+        "How episodes end": [*audits.endings(log, found), *chains.sentences],
         "Rules": breaks.sentences,
-        "Coverage": audits.coverage(log),
+        "Coverage": audits.coverage(moves, log),
         "Dynamics": _dynamics(log),
         "Variables that matter": selection.sentences() if selection else [],
         "Abstractions": contradicted.sentences + pasted,
     }
     return Check(
         {heading: sentences for heading, sentences in findings.items() if sentences},
-        rows=log.reading.tally.totals["rows"] if isinstance(log.reading, ReadReport) else len(log),
-        transitions=len(log),
-        episodes=len(audits.episode_lengths(log)),
-        terminated=int(np.count_nonzero(log.terminated)),
-        truncated=int(np.count_nonzero(log.truncated & ~log.terminated)),
+        rows=log.reading.tally.totals["rows"]
+        if isinstance(log.reading, ReadReport)
+        else whole.transitions,
+        transitions=whole.transitions,
+        episodes=found.lengths.total(),
+        terminated=found.ended,
+        truncated=found.cut,
         broken_chains=chains.count,
         rule_breaks=breaks.count,
         contradictions=contradicted.count,
         suggested=suggested,
         variables=list(selection.reasons if selection else log.problem.space.names),
     )
+
+
+def _sampled(whole: LogSummary) -> list[str]:
+    """A sentence on the parts of the audit that see only a sample, if any do."""
+    parts = (
+        "Dynamics and variables"
+        if whole.counts
+        else "Coverage, dynamics, variables and abstractions"
+    )
+    return [] if whole.whole else [f"{parts} are judged on {whole.sampled()}."]
 
 
 def _selection(log: Log) -> "VariableSelection | None":
@@ -125,14 +149,14 @@ def _selection(log: Log) -> "VariableSelection | None":
     return select_variables(log)
 
 
-def _abstractions(log: Log) -> tuple[Finding, dict[Label, list[str]]]:
+def _abstractions(counts: Log | Counts, log: Log) -> tuple[Finding, dict[Label, list[str]]]:
     """The declared abstractions that the log contradicts, and further ones that it supports."""
     problem = log.problem
-    counts = Counts.of(log) if problem.space.discrete else log
     declared, _, found = find_abstractions(counts)
     distinct = {(c.action, c.variable): c for c in found}.values()
     sentences = [
-        f"{c.describe(problem)}. See {name_rows(log, _showing(c, log))}." for c in distinct
+        f"{c.describe(problem)}. See {name_rows(log, Examples.of(log, _showing(c, log)))}."
+        for c in distinct
     ]
     if not found and not declared.declared.all():
         sentences = ["Nothing in the log contradicts what is declared irrelevant."]

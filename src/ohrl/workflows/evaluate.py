@@ -1,5 +1,6 @@
 """Estimating what a policy is worth, from a log or in the simulator."""
 
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from ohrl.evaluation.offline import estimate
 from ohrl.evaluation.simulated import Simulated, simulate
 from ohrl.evaluation.verdict import OffPolicy
 from ohrl.logs.log import Log
+from ohrl.logs.summary import Wanted
 from ohrl.options import EPISODES, Options, check_count
 from ohrl.parallel import Workers
 from ohrl.policy.policy import Policy
@@ -16,8 +18,8 @@ from ohrl.policy.rule import Chooser, Override, Rule
 from ohrl.problem.file import built_in
 from ohrl.problem.problem import Problem
 from ohrl.tables.sources import is_path
-from ohrl.workflows.problems import as_log, load_problem
-from ohrl.workflows.ways import candidate_of, is_table, opened, way_of
+from ohrl.workflows.problems import as_summary, load_problem
+from ohrl.workflows.ways import candidate_of, is_column, is_table, opened, way_of
 
 
 def evaluate(
@@ -48,8 +50,8 @@ def evaluate(
         episodes: How many to run in the simulator; unused with a log.
         seed: Seeds the simulator, or the folds of a cross-fit.
         shrink: Pseudo-samples of the logged behaviour beside each of the policy's actions.
-        jobs: Local processes for the folds of a cross-fit.
-        scheduler: A Dask scheduler whose workers fit them instead.
+        jobs: Local processes that read the files and fit the folds of a cross-fit.
+        scheduler: A Dask scheduler whose workers do that instead.
         refit: How the policy was learned, if that took objects which its file cannot hold.
     """
     check_count("episodes", episodes, 0)
@@ -72,11 +74,12 @@ def evaluate(
         with at("against"):
             rival = None if against is None else _chooser(against, problem)
         return simulate(_chooser(policy, problem), problem, episodes, seed, against=rival)
-    source, log = log, as_log(log, problem)
-    own = candidate_of(policy, log, source, refit)
+    wanted = Wanted(inf) if is_column(policy) or is_column(against) else Wanted(marks=True)
+    summary = as_summary(log, problem, wanted, workers)
+    own = candidate_of(policy, summary, log, refit, workers)
     with at("against"):
-        other = None if against is None else candidate_of(against, log, source, None)
-    return estimate(own, log, against=other, shrink=shrink, seed=seed, workers=workers)
+        other = None if against is None else candidate_of(against, summary, log, None, workers)
+    return estimate(own, summary, against=other, shrink=shrink, seed=seed, workers=workers)
 
 
 def _is_log(given: Any) -> bool:

@@ -12,14 +12,17 @@ from ohrl.files import PathLike
 from ohrl.learners.learner import learn, learner_for
 from ohrl.logs.counts import Counts
 from ohrl.logs.log import Log
+from ohrl.logs.summary import SAMPLE_ROWS, LogSummary, Wanted
 from ohrl.model.solution import Status
 from ohrl.options import Options
 from ohrl.parallel import Workers
 from ohrl.policy.policy import Policy
 from ohrl.problem.problem import Problem
-from ohrl.workflows.problems import as_log, load_problem
+from ohrl.workflows.problems import as_log, as_summary, load_problem
 from ohrl.workflows.results import claimed, write_policy
 from ohrl.workflows.simplify import default_rule
+
+_RULE_ROWS = 30_000
 
 
 def fit(
@@ -44,8 +47,7 @@ def fit(
             first sentence is then in the result's `fitted["verdict"]`.
         axes: One or two variables over which the report draws the policy.
         overwrite: Replace files of those names even if they were edited, or are not ohrl's.
-        jobs: How many local processes count the files, make linear LSPI's sums,
-            and cross-fit.
+        jobs: How many local processes read the files, make linear LSPI's sums, and cross-fit.
         scheduler: The address of a Dask scheduler, whose workers do that instead.
         **options: The fields of `Options`.
     """
@@ -56,26 +58,28 @@ def fit(
     problem = as_log(log).problem if problem is None else load_problem(problem)
     check_settings(problem, settings, axes)
     with claimed(None if out is None else Path(out), report, overwrite):
-        counts = None if report and out else _streamed(log, problem, settings, workers)
-        samples = counts or as_log(log, problem)
-        if isinstance(samples, Log) and not isinstance(settings.relevance, str):
+        reported = report and out is not None
+        wanted = _wanted(problem, settings, reported)
+        summary = as_summary(log, problem, wanted, workers)
+        if not isinstance(settings.relevance, str):
             from ohrl.learners.ralp.relevance import by_state
 
             with at("relevance"):
-                settings = replace(settings, relevance=by_state(settings.relevance, samples))
-        policy = fitted(samples, settings, workers)
+                settings = replace(settings, relevance=by_state(settings.relevance, summary.sample))
+        policy = fit_summary(summary, settings, workers)
         if out is None:
             return policy
-        rule = default_rule(policy, samples if isinstance(samples, Log) else None)
+        rule = default_rule(policy, summary.sample)
         write_policy(policy, Path(out), rule)
-        if not report or not isinstance(samples, Log):
+        if not report:
             return policy
         from ohrl.report.logged import log_page
         from ohrl.workflows.check import audit
 
-        page = log_page(
-            policy, samples, settings, workers, audit(samples, select=False).sections(), axes, rule
-        )
+        if wanted.rows == inf:
+            summary = LogSummary.of(summary.sample, replace(wanted, rows=SAMPLE_ROWS))
+        audited = audit(summary, select=False).sections()
+        page = log_page(policy, summary, settings, workers, audited, axes, rule)
         page.write(Path(out) / "report.html")
         return replace(policy, fitted={**policy.fitted, "verdict": page.headline})
 
@@ -89,24 +93,38 @@ def check_settings(problem: Problem, options: Options, axes: Sequence[str] | Non
         check_axes(problem.space, axes)
 
 
-def _streamed(source: Any, problem: Problem, options: Options, workers: Workers) -> Counts | None:
-    """Count large files, or those given to workers, shard by shard. None if rows are needed."""
-    if isinstance(source, Log):
-        return None
-    from ohrl.logs.stream import count_logs, is_large
+def _wanted(problem: Problem, options: Options, reported: bool) -> Wanted:
+    """What the learner, and the report if there is one, need of a long log."""
+    learner = learner_for(options)
+    counted = learner.counts_suffice(problem, SAMPLE_ROWS)
+    rows = SAMPLE_ROWS if counted or learner.sample_suffices(problem) else inf
+    least = _RULE_ROWS if counted and not reported else None
+    return Wanted(rows, least, all_counts=counted, marks=reported, findings=reported)
 
-    suffice = learner_for(options).counts_suffice
-    if not (
-        (workers != Workers() and suffice(problem)) or (suffice(problem, inf) and is_large(source))
-    ):
-        return None
-    counts = count_logs(source, problem, workers)
-    return counts if suffice(counts.problem, counts.rewards.rows.sum()) else None
+
+def fit_summary(summary: LogSummary, options: Options, workers: Workers | None = None) -> Policy:
+    """Learn from a log; of a long one, from its counts if they serve, or else from its sample."""
+    sample, counts = summary.sample, summary.counts
+    if summary.whole:
+        return fitted(sample, options, workers)
+    if counts and learner_for(options).counts_suffice(sample.problem, summary.transitions):
+        return fitted(counts, options, workers)
+    policy = learn(sample, options, workers)
+    if counts and policy.fitted["learner"] == "lspi":  # `auto` chose it, and it can use them all
+        return fitted(counts, options, workers)
+    policy = replace(
+        policy, notes=[f"the policy was learned from {summary.sampled()}", *policy.notes]
+    )
+    return _announced(policy, sample, options)
 
 
 def fitted(log: Log | Counts, options: Options, workers: Workers | None = None) -> Policy:
     """Learn, and tell the user what the learner noticed."""
-    policy = learn(log, options, workers)
+    return _announced(learn(log, options, workers), log, options)
+
+
+def _announced(policy: Policy, log: Log | Counts, options: Options) -> Policy:
+    """The policy with its provenance, once its choice and its notes have been shown."""
     if "choice" in policy.fitted:
         notes.info(policy.fitted["choice"])
     said = list(policy.notes)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +15,30 @@ import polars as pl
 
 from ohrl.arrays import Ints, find
 from ohrl.errors import InputError, at, listed, notes
-from ohrl.evaluation.candidates import Candidate, Recommendations, Training
-from ohrl.evaluation.fingerprint import fitted_rows
+from ohrl.evaluation.candidates import Candidate, Recommendations, Training, learn_fold
+from ohrl.evaluation.fingerprint import fitted_on, is_of_counts
 from ohrl.files import read_text
-from ohrl.learners.learner import learn
 from ohrl.learners.short_rule.shorten import shorten
 from ohrl.logs.fields import expected_columns
-from ohrl.logs.log import Log
+from ohrl.logs.log import Log, Transitions
 from ohrl.logs.order import row_ids
 from ohrl.logs.states import read_rule
+from ohrl.logs.stream import SHARD_ROWS
+from ohrl.logs.summary import LogSummary, Wanted
 from ohrl.options import LEAVES, Options
+from ohrl.parallel import Workers
 from ohrl.policy.policy import Policy, load_policy
 from ohrl.policy.rule import Chooser, Override, Rule, action_chances, from_expression
 from ohrl.policy.short_rule import ShortRule
 from ohrl.problem.labels import is_unknown
 from ohrl.problem.problem import Problem
 from ohrl.simulate.simulator import Simulator
-from ohrl.tables.sources import SUFFIXES, is_path, sources
+from ohrl.tables.shards import shards
+from ohrl.tables.sources import SUFFIXES, is_path, names_of, sources
 from ohrl.tables.table import Table, read_table
 from ohrl.words import plural
-from ohrl.workflows.fit import fit
-from ohrl.workflows.problems import read_log
+from ohrl.workflows.fit import fit_summary
+from ohrl.workflows.problems import as_summary
 from ohrl.workflows.results import is_as_written
 
 _TOO_MANY_TO_GUESS = 20
@@ -104,24 +108,26 @@ def way_of(given: Any, problem: Problem) -> Chooser | Override:
         return from_expression(problem, str(given))
 
 
-def candidate_of(given: Any, log: Log, source: Any, refit: Options | None) -> Candidate:
+def candidate_of(
+    given: Any, summary: LogSummary, source: Any, refit: Options | None, workers: Workers
+) -> Candidate:
     """The way of acting, and what it saw of this log, which was read from `source`."""
-    if _is_column(given):
+    log = summary.sample
+    if is_column(given):
         return Candidate(_column(given, log, source))
     try:
         way = way_of(given, log.problem)
     except InputError as error:
-        if (named := _named_column(given, log, source)) is None:
+        if (named := _named_column(given, log, source, summary.whole, workers)) is None:
             if isinstance(given, str) and given.isidentifier():
                 error.args = (f"{error}. To score a column, give the log as a table that has it",)
             raise
         return Candidate(named)
     if isinstance(way, Rule):
-        _check_gaps(way, log.under(way.problem), _is_listing(given))
-        way = _learned_from(given, way, log) if _is_listing(given) else way
-    return Candidate(
-        way, _training(way, log, refit) if isinstance(way, Policy | ShortRule) else None
-    )
+        _check_gaps(way, summary.moves.under(way.problem), _is_listing(given))
+        way = _learned_from(given, way, summary) if _is_listing(given) else way
+    learned = isinstance(way, Policy | ShortRule)
+    return Candidate(way, _training(way, summary, refit) if learned else None)  # type: ignore[arg-type]
 
 
 def _is_expression(given: Any) -> bool:
@@ -134,7 +140,8 @@ def _is_listing(given: Any) -> bool:
     return not (chances or callable(given) or isinstance(given, Rule) or _is_expression(given))
 
 
-def _is_column(given: Any) -> bool:
+def is_column(given: Any) -> bool:
+    """Whether it is meant as a recommendation for each row of a log."""
     if isinstance(given, list | tuple):
         return all(np.isscalar(x) or x is None for x in given)
     return len(getattr(given, "shape", ())) == 1 and not getattr(given.dtype, "names", None)
@@ -156,15 +163,24 @@ def _column(given: Any, log: Log, source: Any) -> Recommendations:
     return Recommendations(log.problem, _aligned(action, rows, log))
 
 
-def _named_column(given: Any, log: Log, source: Any) -> Recommendations | None:
+def _named_column(
+    given: Any, log: Log, source: Any, whole: bool, workers: Workers
+) -> Recommendations | None:
     """The recommendations in the column of this name, read as if they were the log's actions."""
     named = isinstance(given, str) and not isinstance(source, Log)
-    if not named or not next(_tables(source, log)).find(given):
+    if not named or not _top(source, log).find(given):
         return None
     columns = replace(log.problem.log, action=given, probability="")
-    other = read_log(source, log.problem.replace(log=columns))
+    wanted = Wanted(inf) if whole else Wanted()  # the same rows are drawn again
+    other = as_summary(source, log.problem.replace(log=columns), wanted, workers).sample
     assert other.row is not None
     return Recommendations(other.problem, _aligned(other.action, other.row, log))
+
+
+def _top(source: Any, log: Log) -> Table:
+    expected = expected_columns(log.problem)
+    first = sources(source, True, expected)[0]
+    return shards(first, names_of([first])[0], 0, SHARD_ROWS)[0].top(1).table(expected)
 
 
 def _tables(source: Any, log: Log) -> Iterator[Table]:
@@ -191,16 +207,16 @@ def _tabulates(rule: Rule, policy: Policy) -> bool:
     )
 
 
-def _learned_from(source: Any, rule: Rule, log: Log) -> Chooser:
+def _learned_from(source: Any, rule: Rule, summary: LogSummary) -> Chooser:
     """The policy whose table this is a copy of, if it was learned from this log; else the rule.
 
     It is learned again to see. With other options, its counts of samples still show its origin.
     """
-    table = read_table(source)
+    table, log = read_table(source), summary.moves
     counted = table.find("samples") and table.find("basis")
     if counted or (log.problem.space.discrete and len(table) >= _TOO_MANY_TO_GUESS):
         with suppress(InputError):
-            if _tabulates(rule, policy := fit(log)):
+            if _tabulates(rule, policy := fit_summary(summary, Options())):
                 return policy
     if not counted:
         return rule
@@ -208,7 +224,7 @@ def _learned_from(source: Any, rule: Rule, log: Log) -> Chooser:
     log = log.under(rule.problem)
     follows = rule.written(log.problem, log.states)[log.source, log.action]
     counts, seen = (
-        np.bincount(log.source, follows),
+        np.bincount(log.source, follows * log.rows),
         table.column("basis").eq_missing("seen").to_numpy(),
     )
     advice = (
@@ -227,16 +243,16 @@ def _learned_from(source: Any, rule: Rule, log: Log) -> Chooser:
     return rule
 
 
-def _check_gaps(rule: Rule, log: Log, table: bool) -> None:
+def _check_gaps(rule: Rule, log: Transitions, table: bool) -> None:
     """Only a table of labels may leave out any of the log's rows, and then only a few."""
-    problem, rows = log.problem, np.bincount(log.source)
+    problem, rows = log.problem, log.rows_by_pair().sum(axis=1)
     states, rows = log.states[np.flatnonzero(rows)], rows[rows > 0]
     missing = rows * (~rule.written(problem, states).any(axis=1) & ~problem.is_terminal(states))
     if not missing.any():
         return
-    extent = f"{missing.sum():,} of the log's {plural(len(log), 'row')}, such as those in"
+    extent = f"{missing.sum():,} of the log's {plural(int(rows.sum()), 'row')}, such as those in"
     state = states[np.argmax(missing)]
-    if not table or not problem.space.discrete or missing.sum() > _MOST_UNLISTED * len(log):
+    if not table or not problem.space.discrete or missing.sum() > _MOST_UNLISTED * rows.sum():
         raise rule.gap(problem, state, extent)
     notes.warning(
         f"the rule has no action for {extent} {problem.space.describe(state)}; they are valued "
@@ -244,33 +260,34 @@ def _check_gaps(rule: Rule, log: Log, table: bool) -> None:
     )
 
 
-def _training(policy: Policy | ShortRule, log: Log, refit: Options | None) -> Training | None:
+def _training(
+    policy: Policy | ShortRule, summary: LogSummary, refit: Options | None
+) -> Training | None:
     """What the policy saw of this log, and how to learn it again."""
-    fitted = policy.fitted
+    fitted, problem = policy.fitted, policy.problem
     if "log" not in fitted:
         return None
     with at("the policy"):
-        own = log.under(policy.problem)
-    if not (rows := fitted_rows(fitted["log"], own)).any():
-        return None
-    problem = policy.problem
+        if not (rows := fitted_on(fitted["log"], summary, problem)).any():
+            return None
     if problem.features is None and fitted["features"] is not None:
         problem = problem.replace(features=fitted["features"])
     options = refit or (None if fitted["own"] else Options(**fitted["options"]))
-    relearn: Callable[[Log], Chooser] = partial(_relearn, problem, options)
+    counted = is_of_counts(fitted["log"])
+    relearn: Callable[[Log], Chooser] = partial(_relearn, problem, options, counted)
     if isinstance(policy, ShortRule):
-        relearn = partial(_reshorten, problem, options, policy.leaves)
-    return Training(rows, fitted["log"]["transitions"], relearn)
+        relearn = partial(_reshorten, partial(_relearn, problem, options, counted), policy.leaves)
+    return Training(rows, fitted["log"]["transitions"], relearn, counted)
 
 
-def _reshorten(problem: Problem, options: Options | None, leaves: int, log: Log) -> ShortRule:
-    return shorten(_relearn(problem, options, log), log, leaves)
+def _reshorten(relearn: Callable[[Log], Policy], leaves: int, log: Log) -> ShortRule:
+    return shorten(relearn(log), log, leaves)
 
 
-def _relearn(problem: Problem, options: Options | None, log: Log) -> Policy:
+def _relearn(problem: Problem, options: Options | None, counted: bool, log: Log) -> Policy:
     if options is None:
         raise InputError(
             "the policy was fitted on this log with an object of your own among its options, so it "
             "cannot be cross-fitted; pass those options as `refit`, or give another log"
         )
-    return learn(log.under(problem), options)
+    return learn_fold(options, counted, log.under(problem))

@@ -18,6 +18,7 @@ from ohrl.pages.blocks import Block, Section
 from ohrl.policy.linear import LoggedStates
 from ohrl.policy.policy import Policy
 from ohrl.policy.trees import TreeValues
+from ohrl.problem.problem import Problem
 
 _MOST_LISTED = 2_000
 _UNFINISHED = "boosting was still gaining at its limit of steps, so the values may miss some detail"
@@ -26,6 +27,9 @@ _ROWS_A_BIN, _FEWEST_BINS = 50, 32
 
 class TreesLearner(Learner):
     """For tables with many columns, and for states that hardly recur."""
+
+    def sample_suffices(self, problem: Problem) -> bool:
+        return True
 
     def fit(self, log: Log) -> Policy:
         problem, options = log.problem, self.options

@@ -1,0 +1,135 @@
+"""A random sample of a long log's episodes, drawn a chunk at a time (bottom-k sampling).
+
+Each episode gets a *draw*: a hash of its first row's place in the files, or of its group. The
+sample is the episodes with the lowest draws, so it does not depend on how the log was cut up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ohrl.arrays import Floats, Hashes, Ints, group, mixed, spans
+from ohrl.logs.log import Log
+from ohrl.problem.problem import Problem
+
+FOLDS = 3
+_STRETCH = 10_000
+"""A longer episode is dealt into folds in stretches of so many steps."""
+
+
+def episode_spans(log: Log) -> tuple[Ints, Ints]:
+    """Each episode's first transition and its length. Without episodes, each row is one."""
+    if log.episode is None:
+        return np.arange(len(log)), np.ones(len(log), dtype=np.int64)
+    starts = np.flatnonzero(np.append(len(log) > 0, log.episode[1:] != log.episode[:-1]))
+    return starts, np.diff(starts, append=len(log))
+
+
+def drawn_folds(log: Log) -> Ints:
+    """Each transition's fold, which its group or its episode decides, in whatever chunk."""
+    starts, lengths = episode_spans(log)
+    if log.group is None and lengths.max() > _STRETCH:
+        starts = np.flatnonzero(spans(0 * starts, lengths) % _STRETCH == 0)
+        lengths = np.diff(starts, append=len(log))
+    low_bits = _hashes(log, starts, log.group is not None).astype(np.uint16)
+    return np.repeat((low_bits % FOLDS).astype(np.int8), lengths)
+
+
+def _hashes(log: Log, starts: Ints, by_group: bool) -> Hashes:
+    keys = log.group if by_group else log.row
+    assert keys is not None
+    return mixed(keys[starts].view(np.uint64))
+
+
+@dataclass
+class Reservoir:
+    """The episodes with the lowest draws so far, up to about `most` transitions."""
+
+    most: int
+    by_group: bool
+    parts: list[Log] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, chunk: Log, most: int, share: float, by_group: bool) -> "Reservoir":
+        """A chunk's episodes that may be in the sample, which is at most this share of the log."""
+        self, (starts, lengths) = cls(most, by_group), episode_spans(chunk)
+        draws = self._draws(chunk, starts)
+        kept = draws <= (share if by_group else max(share, draws.min()))
+        self.parts.append(_compact(chunk[spans(starts[kept], lengths[kept].clip(0, most))]))
+        return self
+
+    def add(self, other: "Reservoir") -> None:
+        """Take in the episodes of more chunks."""
+        self.parts += other.parts
+        if sum(map(len, self.parts)) > 2 * self.most:
+            self.parts = [_compact(self._lowest(final=False))]
+
+    def sample(self, problem: Problem) -> Log:
+        """The sample, with its episodes in the order of the files."""
+        log = _compact(self._lowest(final=True))
+        cut = np.zeros(len(log), dtype=bool)
+        if log.episode is not None:
+            cut = (np.diff(log.episode, append=-1) != 0) & ~log.terminated
+        first, place = group(problem.space.keys(log.states))
+        return replace(
+            log,
+            problem=problem,
+            states=log.states[first],
+            source=place[log.source],
+            target=place[log.target],
+            truncated=log.truncated | cut,
+        )
+
+    def _draws(self, log: Log, starts: Ints) -> Floats:
+        return np.asarray((_hashes(log, starts, self.by_group) >> 11).view(np.int64) / 2.0**53)
+
+    def _lowest(self, final: bool) -> Log:
+        """The episodes up to the first that does not fit.
+
+        If `final`, that one is left out; or it is cut, if half the room would be left empty.
+        """
+        log = _joined(self.parts)
+        starts, lengths = episode_spans(log)
+        assert log.row is not None
+        order = np.argsort(self._draws(log, starts))
+        room = self.most - (np.cumsum(lengths[order]) - lengths[order])
+        kept = order[room > 0]
+        if final:
+            kept = order[(lengths[order] <= room) | (2 * room > self.most)]
+            lengths[order] = np.minimum(lengths[order], room)
+        kept = kept[np.argsort(log.row[starts[kept]], kind="stable")]
+        log = log[spans(starts[kept], lengths[kept])]
+        episode = np.repeat(np.arange(len(kept)), lengths[kept])
+        return log if log.episode is None else replace(log, episode=episode)
+
+
+def _compact(log: Log) -> Log:
+    """The log with just the states that it uses."""
+    used = np.zeros(len(log.states), dtype=bool)
+    used[log.source] = used[log.target] = True
+    place = np.cumsum(used) - 1
+    return replace(log, states=log.states[used], source=place[log.source], target=place[log.target])
+
+
+def _joined(parts: Sequence[Log]) -> Log:
+    """The parts one after another, whose states may repeat. A column stays only if all have it."""
+    shifted, states, episodes = [], 0, 0
+    for part in parts:
+        episode = None if part.episode is None else part.episode + episodes
+        ends: dict[str, Any] = {"source": part.source + states, "target": part.target + states}
+        shifted.append(replace(part, episode=episode, **ends))
+        states += len(part.states)
+        episodes += 0 if part.episode is None else int(part.episode.max(initial=0)) + 1
+    columns: dict[str, Any] = {}
+    for name in {f.name for f in fields(Log)} - {"problem", "reading"}:
+        held = [getattr(part, name) for part in shifted]
+        if any(column is None for column in held):
+            columns[name] = None
+        elif name == "noise":
+            columns[name] = pl.concat(held, how="vertical_relaxed")
+        else:
+            columns[name] = np.concatenate(held)
+    return replace(parts[0], **columns)
