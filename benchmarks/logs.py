@@ -1,7 +1,9 @@
-"""Reading logs: each format, `check`, `act`, and a fit of 100 million rows beside a group-by."""
+"""Long logs beside a group-by, and reading each format."""
 
 import gzip
 import logging
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +15,9 @@ import ohrl
 from benchmarks.timing import apart, fastest, header, row, timed
 
 BLOCK = 1_000_000
+LONG = 10_000_000
 MANY = 100_000
+COLLECTED = "as `collect` writes it"
 STATE = ["row", "col", "passenger", "destination"]
 NEXT = [f"next_{name}" for name in STATE]
 
@@ -22,19 +26,48 @@ def main(quick: bool = False) -> None:
     logging.getLogger("ohrl").setLevel(logging.ERROR)
     with TemporaryDirectory() as folder:
         reading(Path(folder), (1_000, 10_000) if quick else (1_000, 100_000, 1_000_000))
-        streaming(Path(folder), 2_000_000 if quick else 10_000_000, LAYOUTS)
-        if not quick:
-            streaming(Path(folder), 100_000_000, ["as `collect` writes it"])
+    long = BLOCK * (4 if quick else 100)
+    tables = {
+        f"{LONG:,} rows": streaming(4 * BLOCK if quick else LONG, LAYOUTS),
+        f"{long:,} rows, Parquet": streaming(long, [COLLECTED], COMMANDS),
+        f"{long:,} rows, CSV": streaming(long, [COLLECTED], ["fit"], "csv"),
+    }
+    for title, measured in tables.items():
+        header(title, "command", "group-by, CPU s", "ohrl, CPU s", "ratio", "peak MB")
+        for name, command, peer, ours, memory in measured:
+            row(name, command, f"{peer:.1f}", f"{ours:.1f}", f"{ours / peer:.1f}", f"{memory:,.0f}")
 
 
-def taxi(rows):
-    """A polled Taxi log: up to 100,000 real steps, then copies of them as new episodes."""
-    frame = ohrl.collect("taxi", min(rows, 100_000), sampler="polled").frame()
-    return pl.concat([later(frame, i) for i in range(rows // len(frame))], rechunk=True)
+def headline(quick: bool = False):
+    """The best and the worst layout, as rows of the table of speeds."""
+    rows = 4 * BLOCK if quick else LONG
+    measured = sorted(streaming(rows, LAYOUTS), key=lambda each: each[3] / each[2])
+    for name, _, peer, ours, _ in measured[0], measured[-1]:
+        times = f"{ours:.1f} s", f"{peer:.1f} s", f"{ours / peer:.1f} times its time"
+        yield f"fit without a report, {rows:,} rows ({name}), against a group-by", *times, "2"
 
 
-def later(frame, copies):
-    return frame.with_columns(pl.col("episode") + copies * (pl.col("episode").max() + 1))
+@cache
+def _polled():
+    return ohrl.collect("taxi", 100_000, sampler="polled")
+
+
+def taxi(rows, seed=0):
+    """New episodes of polled Taxi, cut after 200 steps: each step is a logged one of its state."""
+    log, rng, steps = _polled(), np.random.default_rng(seed), []
+    order, times = np.argsort(log.source), np.bincount(log.source, minlength=len(log.states))
+    episode = np.arange(rows // 30 + 1)
+    state = rng.choice(log.source[log.first_steps()], len(episode))
+    while len(state) and len(steps) < 200:
+        step = order[(times.cumsum() - times)[state] + rng.integers(times[state])]
+        steps.append((episode, step))
+        goes_on = ~log.terminated[step] & (times[log.target[step]] > 0)
+        episode, state = episode[goes_on], log.target[step][goes_on]
+    episode, step = np.concatenate(steps, axis=1)
+    first = np.argsort(episode, kind="stable")[:rows]
+    log, episode = log[step[first]], episode[first] + seed * rows
+    cut = (np.diff(episode, append=-1) != 0) & ~log.terminated
+    return replace(log, episode=episode, truncated=cut).frame()
 
 
 def reading(folder, sizes):
@@ -84,15 +117,15 @@ def by_time(frame):
     """Each block of rows holds the next steps of the same episodes."""
     return frame.with_columns(
         episode=pl.int_range(pl.len()) % 100_000,
-        time=pl.int_range(pl.len()) // 100_000 + 10 * pl.col("episode").first(),
+        time=pl.int_range(pl.len()) // 100_000 + pl.col("episode").first() // 100_000,
     )
 
 
 def numbered(frame):
     """Five columns: a number for each state and action, and noise on the rewards."""
     number = pl.concat_str(STATE).hash()
-    numbers = frame.select(number.unique().sort()).to_series()
-    noise = np.random.default_rng(0).normal(size=len(frame))
+    numbers = _polled().frame().select(number.unique().sort()).to_series()
+    noise = np.random.default_rng(frame["episode"][0]).normal(size=len(frame))
     return frame.select(
         s=pl.lit(numbers).search_sorted(number).cast(pl.Int64),
         action=pl.col("action").rank("dense").cast(pl.Int64),
@@ -115,7 +148,7 @@ CATEGORIES = {"state": dict.fromkeys(STATE, "category"), "actions": None}
 NUMBERS = {"state": {"s": range(501)}, "actions": range(1, 7), "terminal": None}
 NUMBERS |= dict.fromkeys(["define", "allow", "tasks"])
 LAYOUTS = {
-    "as `collect` writes it": (lambda frame: frame, {}),
+    COLLECTED: (lambda frame: frame, {}),
     "no episodes": (lambda frame: frame.drop("episode", "time", "probability"), {}),
     "labels not declared": (lambda frame: frame, CATEGORIES),
     "five numeric columns, noisy rewards": (numbered, NUMBERS),
@@ -131,24 +164,24 @@ LAYOUTS = {
 """For each, how the log's rows and the problem differ from Taxi's."""
 
 
-def streaming(folder, rows, layouts, commands=("fit --no-report",), suffix="parquet"):
+def streaming(rows, layouts, commands=("fit --no-report",), suffix="parquet"):
     """For each layout and command: the CPU seconds of a group-by and of ohrl, and its peak MB."""
-    block, path = taxi(BLOCK), folder / f"long.{suffix}"
-    for name in layouts:
-        layout, changes = LAYOUTS[name]
-        write_long(path, block, rows // BLOCK, layout)
-        (counted, peer), _, _ = apart(group_by, path)
-        for command in commands:
-            (used, ours), _, memory = apart(run, command, path, changes)
-            assert used == counted
-            yield name, command, peer, ours, memory
+    with TemporaryDirectory() as folder:
+        for name in layouts:
+            layout, changes = LAYOUTS[name]
+            write_long(path := Path(folder, f"long.{suffix}"), rows, layout)
+            (counted, peer), _, _ = apart(group_by, path)
+            for command in commands:
+                (used, ours), _, memory = apart(run, command, path, changes)
+                assert used == counted
+                yield name, command, peer, ours, memory
 
 
-def write_long(path, block, copies, layout):
+def write_long(path, rows, layout):
     def blocks(*_):
-        return (layout(later(block, i)) for i in range(copies))
+        return (layout(taxi(BLOCK, seed)) for seed in range(rows // BLOCK))
 
-    scan = register_io_source(blocks, schema=layout(block).schema)
+    scan = register_io_source(blocks, schema=layout(taxi(1000)).schema)
     scan.sink_csv(path) if path.suffix == ".csv" else scan.sink_parquet(path)
 
 
@@ -165,17 +198,16 @@ def run(command, path, changes):
     """The transitions that a command used, and its seconds with the default options."""
     logging.getLogger("ohrl").setLevel(logging.ERROR)
     problem, out = ohrl.load_problem("taxi").replace(**changes), path.parent / "out"
-    COMMANDS[command](taxi(2000), ohrl.load_problem("taxi"), out)  # it imports what it needs
+    _fit(ohrl.collect("taxi", 300, sampler="polled"), "taxi", None, learner="lspi")  # for imports
     return timed(COMMANDS[command], path, problem, out)
 
 
-def _fit(log, problem, out):
-    policy = ohrl.fit(log, problem, out=out, overwrite=True)
-    return policy.logged.sum()
+def _fit(log, problem, out, **options):
+    return ohrl.fit(log, problem, out=out, overwrite=True, **options).logged.sum()
 
 
 COMMANDS = {
-    "fit --no-report": lambda log, problem, out: ohrl.fit(log, problem).logged.sum(),
+    "fit --no-report": lambda log, problem, out: _fit(log, problem, None),
     "fit": _fit,
     "check": lambda log, problem, out: ohrl.check(log, problem).transitions,
     "evaluate": lambda log, problem, out: (

@@ -81,7 +81,7 @@ class _Refuted(Exception):
 
 
 @dataclass(frozen=True)
-class _Chunk:
+class _Result:
     """What comes back from one shard or pile."""
 
     totals: Totals
@@ -172,7 +172,7 @@ class _Pass:
             rows = replace(rows, times={k: t for k, t in rows.times.items() if k in orders})
         return rows, fields.table.sheet.skipped
 
-    def _shard(self, task: tuple[Shard, Gathering]) -> _Chunk:
+    def _shard(self, task: tuple[Shard, Gathering]) -> _Result:
         """The totals of the shard's own episodes, and its other rows by pile."""
         (shard, gathering), found = task, self.survey
         rows, skipped = self._rows(shard)
@@ -194,20 +194,20 @@ class _Pass:
             skipped=skipped,
         )
 
-    def _pile(self, task: tuple[Rows, Gathering]) -> _Chunk:
+    def _pile(self, task: tuple[Rows, Gathering]) -> _Result:
         return self._linked(*task)
 
-    def _linked(self, rows: Rows | None, gathering: Gathering) -> _Chunk:
+    def _linked(self, rows: Rows | None, gathering: Gathering) -> _Result:
         """The totals of rows that hold whole episodes."""
         if rows is None or not len(rows):
-            return _Chunk(Totals(gathering), Tally())
+            return _Result(Totals(gathering), Tally())
         problem, chances = self.reader.problem, rows.probability
         lacking = 0 if chances is None else int(np.isnan(chances[rows.action >= 0]).sum())
         log, tally = self.reader.link(replace(rows, probability=None) if lacking else rows, False)
         tally.totals.update(improbable=lacking)
         widest = problem.extended({name: [None] for name in problem.space.observed.names})
         log = replace(log, problem=widest, group=self._groups(log, rows))
-        return _Chunk(Totals.of(log, gathering), tally)
+        return _Result(Totals.of(log, gathering), tally)
 
     def _groups(self, log: Log, rows: Rows) -> Ints | None:
         """A key for each transition's group that is the same in every chunk."""
@@ -221,7 +221,7 @@ class _Pass:
         return np.repeat(log.row[starts], np.diff(starts, append=len(log)))
 
 
-def _verified(chunks: Iterator[_Chunk]) -> Iterator[_Chunk]:
+def _verified(chunks: Iterator[_Result]) -> Iterator[_Result]:
     """The chunks, for as long as no episode that one took for its own shows up in another."""
     repeats, edges, before = Repeats(), [_NO_KEYS], _NO_KEYS
     try:
