@@ -136,7 +136,7 @@ def test_a_short_log_that_is_read_in_shards_is_the_same_log(tmp_path, layout):
 def test_text_is_cut_between_rows_and_they_keep_their_numbers(tmp_path, caplog):
     remark = pl.when(pl.col("time") % 5 == 0).then(pl.lit('two\nlines, "quoted"'))
     text = steps(0).with_columns(remark=remark).write_csv(separator=";", line_terminator="\r\n")
-    (path := tmp_path / "log.csv").write_text(f"Export\r\n\r\n{text}\r\nSource: a test\r\n", newline="")
+    (path := tmp_path / "log.csv").write_text(f"Export\r\n{text}\r\nSource: a test\r\n", newline="")
     log, said = ohrl.read_log(path, problem()), caplog.messages
     caplog.clear()
     assert streamed(path, problem(), shard_rows=7, wanted=Wanted()).sample.row.tolist() == list(

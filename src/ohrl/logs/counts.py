@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ohrl.arrays import Bools, Ints, States, group, pack, sum_by
+from ohrl.logs.coding import with_unknowns
 from ohrl.logs.log import Log, Transitions
 from ohrl.logs.rewards import Rewards
 from ohrl.problem.problem import Problem
@@ -53,7 +54,7 @@ class Counts(Transitions):
 
     @classmethod
     def merged(cls, parts: Sequence["Counts"]) -> "Counts":
-        """The sum of counts that were made under one problem."""
+        """The sum of counts that were made under one problem, but for its unknowns."""
         return cls.stacked(parts).tidied()
 
     @classmethod
@@ -63,11 +64,12 @@ class Counts(Transitions):
         A mark stays only if all the parts have it.
         """
         states = np.concatenate([part.states for part in parts])
-        first, place = group(parts[0].problem.space.keys(states))
+        problem = with_unknowns(parts[0].problem, states)
+        first, place = group(problem.space.keys(states))
         places = np.split(place, np.cumsum([len(part.states) for part in parts[:-1]], dtype=int))
         masks = [part.mask for part in parts if part.mask is not None]
         return cls(
-            parts[0].problem,
+            problem,
             states[first],
             np.concatenate([own[part.source] for part, own in zip(parts, places, strict=True)]),
             np.concatenate([part.action for part in parts]),

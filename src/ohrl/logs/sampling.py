@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ohrl.arrays import Floats, Hashes, Ints, group, mixed, spans
+from ohrl.arrays import Hashes, Ints, group, mixed, spans
 from ohrl.logs.log import Log
 from ohrl.problem.problem import Problem
 
@@ -23,7 +23,7 @@ _STRETCH = 10_000
 def episode_spans(log: Log) -> tuple[Ints, Ints]:
     """Each episode's first transition and its length. Without episodes, each row is one."""
     if log.episode is None:
-        return np.arange(len(log)), np.ones(len(log), dtype=np.int64)
+        return np.arange(len(log)), np.broadcast_to(np.int64(1), len(log))
     starts = np.flatnonzero(np.append(len(log) > 0, log.episode[1:] != log.episode[:-1]))
     return starts, np.diff(starts, append=len(log))
 
@@ -34,14 +34,15 @@ def drawn_folds(log: Log) -> Ints:
     if log.group is None and lengths.max() > _STRETCH:
         starts = np.flatnonzero(spans(0 * starts, lengths) % _STRETCH == 0)
         lengths = np.diff(starts, append=len(log))
-    low_bits = _hashes(log, starts, log.group is not None).astype(np.uint16)
-    return np.repeat((low_bits % FOLDS).astype(np.int8), lengths)
+    low_bits = _draws(log, starts, log.group is not None).astype(np.uint16)
+    folds = (low_bits % FOLDS).astype(np.int8)
+    return np.asarray(folds if len(folds) == len(log) else np.repeat(folds, lengths))
 
 
-def _hashes(log: Log, starts: Ints, by_group: bool) -> Hashes:
+def _draws(log: Log, starts: Ints, by_group: bool) -> Hashes:
     keys = log.group if by_group else log.row
     assert keys is not None
-    return mixed(keys[starts].view(np.uint64))
+    return mixed((keys if len(starts) == len(keys) else keys[starts]).view(np.uint64))
 
 
 @dataclass
@@ -55,11 +56,11 @@ class Reservoir:
     @classmethod
     def of(cls, chunk: Log, most: int, share: float, by_group: bool) -> "Reservoir":
         """A chunk's episodes that may be in the sample, which is at most this share of the log."""
-        self, (starts, lengths) = cls(most, by_group), episode_spans(chunk)
-        draws = self._draws(chunk, starts)
-        kept = draws <= (share if by_group else max(share, draws.min()))
-        self.parts.append(_compact(chunk[spans(starts[kept], lengths[kept].clip(0, most))]))
-        return self
+        starts, lengths = episode_spans(chunk)
+        draws, highest = _draws(chunk, starts, by_group), min(int(share * 2**64), 2**64 - 1)
+        kept = np.flatnonzero(draws <= (highest if by_group else max(highest, draws.min())))
+        rows = spans(starts[kept], lengths[kept].clip(0, most))
+        return cls(most, by_group, [_compact(chunk[rows])])
 
     def add(self, other: "Reservoir") -> None:
         """Take in the episodes of more chunks."""
@@ -83,9 +84,6 @@ class Reservoir:
             truncated=log.truncated | cut,
         )
 
-    def _draws(self, log: Log, starts: Ints) -> Floats:
-        return np.asarray((_hashes(log, starts, self.by_group) >> 11).view(np.int64) / 2.0**53)
-
     def _lowest(self, final: bool) -> Log:
         """The episodes up to the first that does not fit.
 
@@ -94,12 +92,12 @@ class Reservoir:
         log = _joined(self.parts)
         starts, lengths = episode_spans(log)
         assert log.row is not None
-        order = np.argsort(self._draws(log, starts))
+        order = np.argsort(_draws(log, starts, self.by_group))
         room = self.most - (np.cumsum(lengths[order]) - lengths[order])
         kept = order[room > 0]
         if final:
             kept = order[(lengths[order] <= room) | (2 * room > self.most)]
-            lengths[order] = np.minimum(lengths[order], room)
+            lengths = np.minimum(lengths, room[np.argsort(order)])
         kept = kept[np.argsort(log.row[starts[kept]], kind="stable")]
         log = log[spans(starts[kept], lengths[kept])]
         episode = np.repeat(np.arange(len(kept)), lengths[kept])

@@ -165,7 +165,8 @@ class _Pass:
             return None, fields.table.sheet.skipped
         if self.survey.presumed.labels and not has_only_labels_of(fields, problem):
             for name, held in undeclared(fields).items():
-                if any(set(column.present()) - self.survey.spellings[name] for column in held):
+                known = self.survey.spellings.get(name, frozenset())
+                if not all(known.issuperset(column.present()) for column in held):
                     raise _Refuted("labels")
         rows = read_rows(fields, problem, layout, shard.file)
         if rows.times is not None and (orders := self.survey.date_orders) is not None:
@@ -201,12 +202,11 @@ class _Pass:
         """The totals of rows that hold whole episodes."""
         if rows is None or not len(rows):
             return _Result(Totals(gathering), Tally())
-        problem, chances = self.reader.problem, rows.probability
-        lacking = 0 if chances is None else int(np.isnan(chances[rows.action >= 0]).sum())
+        chances = rows.probability
+        lacking = 0 if chances is None else np.count_nonzero(np.isnan(chances) & (rows.action >= 0))
         log, tally = self.reader.link(replace(rows, probability=None) if lacking else rows, False)
         tally.totals.update(improbable=lacking)
-        widest = problem.extended({name: [None] for name in problem.space.observed.names})
-        log = replace(log, problem=widest, group=self._groups(log, rows))
+        log = replace(log, group=self._groups(log, rows))
         return _Result(Totals.of(log, gathering), tally)
 
     def _groups(self, log: Log, rows: Rows) -> Ints | None:

@@ -41,7 +41,7 @@ class Survey:
     reader: Reader
     rows: int
     spellings: dict[str | None, frozenset[str]]
-    """The texts of the undeclared labels that were met."""
+    """The texts of the undeclared labels that were met, if some shard's cells are all text."""
     date_orders: frozenset[str] | None
     """The orders of day and month that fit the times; None if they are not text."""
     split: Ints
@@ -75,9 +75,9 @@ def survey(parts: list[Shard], problem: Problem, presumed: Presumed, workers: Wo
     layout = LogLayout.of([each.head for each in found if each.head], problem.horizon)
     labels = [each.labels for each in found if each.labels is not None]
     spellings = {
-        name: frozenset(text for part in labels for c in part[name] for text in c.present())
+        name: frozenset(text for each in labels for c in each[name] for text in c.present())
         for name in labels[0]
-        if presumed.labels
+        if presumed.labels and any(part.lines or part.rows is None for part in parts)
     }
     reader, rows = reader_for(problem, layout, labels), sum(each.rows for each in found)
     return Survey(presumed, reader, rows, spellings, _date_orders(found), *repeats.found())
