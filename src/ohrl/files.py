@@ -65,6 +65,8 @@ def sync_folder(folder: Path) -> None:
 
 def decode(data: bytes) -> str:
     """Return the text in a file's bytes, which are UTF-8, UTF-16 or Windows-1252."""
+    with suppress(UnicodeDecodeError):  # Beautiful Soup takes a tenth of a second to import
+        return data.decode("utf-8-sig")
     from bs4 import UnicodeDammit
 
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""

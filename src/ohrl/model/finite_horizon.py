@@ -14,11 +14,14 @@ from ohrl.model.mdp import MDP
 
 MOST_ENTRIES = 50_000_000
 """The most states, or transitions of an unrolled model, over all steps."""
+MOST_BACKED_UP = 20_000_000_000
+"""The most transitions over all steps. Each takes a nanosecond or two, and no memory."""
 
 
 def backward_induction(mdp: MDP, gamma: float, horizon: int) -> tuple[Floats, Ints]:
     """The optimal value and pair at each step (row) in each state; the pair is −1 if terminal."""
     _require_small(mdp.size * horizon, "states")
+    _require_small(mdp.transition.nnz * horizon, "transitions", MOST_BACKED_UP)
     values, choice = np.zeros((horizon + 1, mdp.size)), np.empty((horizon, mdp.size), np.int64)
     for step in reversed(range(horizon)):
         q = mdp.backup(values[step + 1], gamma)
@@ -35,9 +38,9 @@ def unrolled(mdp: MDP, horizon: int) -> MDP:
     return MDP(state, np.tile(mdp.action, horizon), np.tile(mdp.reward, horizon), transition)
 
 
-def _require_small(entries: int, what: str) -> None:
-    if entries > MOST_ENTRIES:
+def _require_small(entries: int, what: str, most: int = MOST_ENTRIES) -> None:
+    if entries > most:
         raise InputError(
             f"over the horizon the model has {entries:,} {what}, and the limit is "
-            f"{MOST_ENTRIES:,}; shorten the horizon, or use a gamma below 1 in its place"
+            f"{most:,}; shorten the horizon, or use a gamma below 1 in its place"
         )
