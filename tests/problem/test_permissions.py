@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from ohrl import Problem
-from ohrl.problem.permissions import permissions
+from ohrl.problem.permissions import implies_permission, permissions
 
 
 def permission(text):
@@ -32,3 +32,11 @@ def test_plain_polars_allows_the_same_where_nan_stands_for_unknown(text):
 
 def test_a_test_that_nan_fails_anyway_is_left_as_written():
     assert permission("x < 5 AND y BETWEEN 1 AND 2")[1] == "x < 5 AND y BETWEEN 1 AND 2"
+
+
+def test_a_test_of_labels_may_imply_the_permission():
+    state = {"shake": ["low", "high", "severe"], "x": "number"}
+    task = Problem(gamma=0.9, state=state, actions=["a", "b"], allow={"b": "shake != 'severe'"})
+    assert implies_permission(task, ["shake = 'low'", "x > 3"], 1)
+    for doubtful in ("x > 3", "shake <> 'low'", "(shake = 'low' OR shake IS NULL)"):
+        assert not implies_permission(task, [doubtful], 1)

@@ -94,3 +94,9 @@ def test_a_row_of_units_is_not_taken_for_a_state():
     with pytest.raises(InputError, match="row 1 seems to be a row of units"):
         ohrl.act(policy, {"s": [None, "A"], "dose": ["-", "1"]})
     assert len(ohrl.act(policy, {"s": [None, "A"], "dose": ["NA", "1"]})) == 2
+
+
+def test_all_values_of_too_many_rows_are_refused(policy, monkeypatch):
+    monkeypatch.setattr("ohrl.workflows.act.MOST_VALUES", 5)
+    with pytest.raises(InputError, match="actions are 6, and the limit of --all is 5"):
+        ohrl.act(policy, LOG, all=True)

@@ -105,3 +105,9 @@ def test_a_horizon_gives_each_step_its_own_decision(tmp_path, capsys):
     values = {(state, step): value for state, step, _, value in found.rows()}
     assert [values["young", t] for t in range(3)] == [4, 3, 1]
     assert [values["old", t] for t in range(3)] == [6, 4, 3]
+
+
+def test_a_horizon_too_long_for_the_model_is_refused():
+    dense = [[[1 / 500] * 500] * 500]
+    with pytest.raises(ohrl.InputError, match="25,000,000,000 transitions"):
+        ohrl.solve((dense, [0] * 500), horizon=100_000)

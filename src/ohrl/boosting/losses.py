@@ -63,14 +63,11 @@ class SquaredLoss:
         self.design = np.ones((1, len(target))) if design is None else design
         self.offset = np.zeros(len(self.design))
         self._residuals = np.tile(target, (fold.max() + 1, 1))
+        self.residuals = target
+        """The target less its held-out prediction."""
         self._free = self.design[:free]
         self._inverse = np.linalg.pinv((self._free * weight) @ self._free.T, 1e-9, hermitian=True)
         self.centre()
-
-    @property
-    def residuals(self) -> Floats:
-        """The target less its held-out prediction."""
-        return own_fold(self._residuals, self.fold)
 
     @property
     def noise(self) -> float:
@@ -79,14 +76,19 @@ class SquaredLoss:
 
     def retarget(self, target: Floats) -> None:
         """Change the target, and keep the fit so far."""
-        self._residuals += target - self.target
+        self._lower(self.target - target)
         self.target = target
 
     def centre(self) -> None:
         """Refit the offsets by least squares, with no shrinkage."""
         shift = self._inverse @ (self._free @ (self.weight * self.residuals))
         self.offset = self.offset + np.pad(shift, (0, len(self.offset) - len(shift)))
-        self._residuals -= shift @ self._free
+        self._lower(shift @ self._free)
+
+    def _lower(self, amounts: Floats) -> None:
+        """Take something out of the residuals: the same in all folds, or a row for each."""
+        self._residuals -= amounts
+        self.residuals = own_fold(self._residuals, self.fold)
 
     def derivatives(self, component: int) -> tuple[Floats, Floats]:
         weighted = self.weight * self.design[component]
@@ -97,7 +99,7 @@ class SquaredLoss:
         return float(self.weight @ (self.residuals - self.design[component] * step) ** 2)
 
     def move(self, component: int, steps: Floats) -> None:
-        self._residuals -= self.design[component] * steps
+        self._lower(self.design[component] * steps)
 
     def by_row(self, components: Floats) -> Floats:
         return np.asarray(self.weight * (self.target - (components.T * self.design).sum(0)) ** 2)

@@ -5,12 +5,12 @@ An action is allowed where `[allow]` permits it and a path of unfinished tasks l
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import product
 from math import prod
 
 import numpy as np
+import polars as pl
 
-from ohrl.arrays import Bools
+from ohrl.arrays import Bools, States
 from ohrl.errors import InputError
 from ohrl.problem.expressions import MOST_TOKENS
 from ohrl.problem.labels import Label, spelling
@@ -81,12 +81,32 @@ def _any_live(tasks: Iterable[tuple[str, str]]) -> str:
     return any_of(all_of([called, any_of(each)]) for called, each in siblings.items())
 
 
+def implies_permission(problem: Problem, conditions: Iterable[str], action: int) -> bool:
+    """Whether these SQL conditions, by what they say of text labels, ensure that it is allowed."""
+    texts = {v.name for v in problem.space if v.labels and v.labels.series.dtype == pl.String}
+    texts &= {*problem.conditions.reads}
+    tests = [test for test in map(pl.sql_expr, conditions) if {*test.meta.root_names()} <= texts]
+    if not tests or (listed := _rule_states(problem)) is None:
+        return False
+    problem, states = listed
+    frame = problem.space.frame(states).select(holds=pl.all_horizontal(tests))
+    holds = np.broadcast_to(frame["holds"].fill_null(False).to_numpy(), len(states))
+    return bool(problem.allowed(states[holds])[:, action].all())
+
+
 def _always_allowed(problem: Problem) -> Bools:
     """The actions that are allowed in every state, where the rules read few enough to try all."""
+    if (listed := _rule_states(problem)) is None:
+        return np.zeros(len(problem.actions), dtype=bool)
+    allowed = listed[0].allowed(listed[1])
+    return np.asarray(allowed[allowed.any(axis=1)].all(axis=0))
+
+
+def _rule_states(problem: Problem) -> tuple[Problem, States] | None:
+    """The problem with unknowns, and a state for each case that its rules can tell apart."""
     reads = problem.conditions.reads
     problem = problem.extended({name: [None] for name in reads})
     sizes = [len(v.labels) * (v.type == "list") if v.name in reads else 1 for v in problem.space]
     if not 0 < prod(sizes) <= _MOST_STATES:
-        return np.zeros(len(problem.actions), dtype=bool)
-    allowed = problem.allowed(np.array(list(product(*map(range, sizes))), dtype=np.float64))
-    return np.asarray(allowed[allowed.any(axis=1)].all(axis=0))
+        return None
+    return problem, np.indices(sizes, dtype=np.float64).reshape(len(sizes), -1).T

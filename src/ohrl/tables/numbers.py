@@ -72,7 +72,9 @@ def numbers(cells: pl.Series, dialect: FileDialect, optional: Bools | bool = Fal
     if is_text(cells) and np.isnan(values).all() and (answers := truths(cells)) is not None:
         values = parse(answers, dialect)
     if (wrong := ~np.isfinite(values)).any():
-        wrong[wrong] = ~(missing(cells.filter(wrong)) & np.broadcast_to(optional, len(wrong))[wrong])
+        wrong[wrong] = ~(
+            missing(cells.filter(wrong)) & np.broadcast_to(optional, len(wrong))[wrong]
+        )
         infinite = np.isinf(values[np.argmax(wrong)])
         refuse(cells, wrong, "{} is infinite; give a finite number" if infinite else _NOT_A_NUMBER)
     return values

@@ -12,6 +12,7 @@ from ohrl.policy.rule import Rule
 from ohrl.problem.labels import spelling
 from ohrl.tables.sources import Source
 
+MOST_VALUES = 200_000_000
 _ADDED = ("action", "value", "basis")
 
 
@@ -32,6 +33,11 @@ def act(policy: Policy | PathLike, states: Source, *, all: bool = False) -> pl.D
         )
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     read = read_states(states, policy.problem)
+    if all and (cells := len(read.table) * len(policy.problem.actions)) > MOST_VALUES:
+        raise InputError(
+            f"{read.table.name}: its rows times the actions are {cells:,}, and the limit of --all "
+            f"is {MOST_VALUES:,}; give the table in parts"
+        )
     distinct, place, mask = read.states, read.place, read.mask
     if mask is not None:
         first, place = group(pack([place, *mask.T], [len(distinct)] + [2] * mask.shape[1]))

@@ -13,7 +13,7 @@ from ohrl.arrays import Bools, Ints
 from ohrl.learners.short_rule.partition import Partition
 from ohrl.learners.short_rule.search import Region, Subtree
 from ohrl.problem.expressions import sql_literal
-from ohrl.problem.permissions import ALWAYS, all_of, permissions
+from ohrl.problem.permissions import ALWAYS, all_of, implies_permission, permissions
 from ohrl.problem.problem import Problem
 
 
@@ -24,12 +24,14 @@ def case_expression(
     allowed, leaves = permissions(problem), _Leaves(tree, partitions)
     lines = []
     for action in order[:0:-1]:
-        paths = [all_of(c for c in path if c != allowed[action]) for path in leaves.paths(action)]
-        if allowed[action] == ALWAYS:
+        paths, permission = list(leaves.paths(action)), allowed[action]
+        if permission == ALWAYS or all(implies_permission(problem, p, action) for p in paths):
             leaves.settle(action)
-        elif len(paths) > 1:  # so that the permission is written once
-            paths = ["(" + "\n     OR ".join(paths) + ")"]
-        lines += [(all_of([path, allowed[action]]), action) for path in paths]
+            permission = ALWAYS
+        whens = [all_of(c for c in path if c != permission) for path in paths]
+        if permission != ALWAYS and len(whens) > 1:  # so that it is written once
+            whens = ["(" + "\n     OR ".join(whens) + ")"]
+        lines += [(all_of([when, permission]), action) for when in whens]
     lines += [(allowed[action], action) for action in order]
     last = len(list(takewhile(lambda line: line[0] != ALWAYS, lines[:-1])))
     label = [sql_literal(action) for action in problem.actions.series]
