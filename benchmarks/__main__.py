@@ -1,10 +1,15 @@
-"""Run benchmarks, each in a fresh process, and print their tables as Markdown."""
+"""Run benchmarks, each in a fresh process on one thread, and print their tables as Markdown."""
 
 import argparse
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
+
+_POOLS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM", "NUMBA_NUM", "POLARS_MAX")
+ONE_THREAD = {f"{pool}_THREADS": "1" for pool in _POOLS}
+"""Times are CPU seconds, to which a pool of threads would add its waiting."""
 
 
 def benchmarks():
@@ -23,7 +28,7 @@ def run(names, quick):
     for name in names:
         print(f"\n## {name}\n", flush=True)
         code = f"from benchmarks.{name} import main; main(quick={quick})"
-        if subprocess.run([sys.executable, "-c", code]).returncode:
+        if subprocess.run([sys.executable, "-c", code], env=os.environ | ONE_THREAD).returncode:
             failed.append(name)
     return failed
 

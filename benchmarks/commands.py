@@ -2,23 +2,31 @@
 
 import contextlib
 import io
+import os
 import shlex
 import tempfile
+from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.timing import apart, header, row
 
 COMMANDS = [
-    "collect {problem} --samples {n} --sampler polled --out log.parquet",
-    "init log.parquet",
-    "check log.parquet --problem {problem}",
-    "fit log.parquet --problem {problem} --out out --no-report",
-    "fit log.parquet --problem {problem} --out out",
-    "evaluate out/policy.npz log.parquet --problem {problem}",
-    "evaluate out/policy.npz --problem {problem}",
-    "act out/policy.npz log.parquet",
-    "fit log.parquet --problem {problem} --out ralp --no-report --learner ralp",
+    "init accounts.csv",
+    "check accounts.csv --problem accounts.toml",
+    "fit accounts.csv --problem accounts.toml --out out --no-report",
+    "fit labels.csv --problem labels.toml --out labels --no-report",
+    "simplify out/policy.npz accounts.csv",
+    "act out/policy.npz accounts.csv --all",
+    "solve model.csv --gamma 0.99",
+    "solve model.csv --horizon 50",
+    "solve model.npz --gamma 0.99",
 ]
-RUN = "run {problem} --samples {n} --out run"
+READINGS = [
+    *((f"accounts.{kind}", "accounts.toml") for kind in ("csv", "jsonl", "json", "xlsx")),
+    ("accounts.csv", "shifted.toml"),
+    ("stages.csv", "stages.toml"),
+]
+COMPILING = {"the booster": COMMANDS[2], "the solver's sweeps": "solve large.csv --gamma 0.99"}
 
 
 def command(folder, line):
@@ -33,19 +41,37 @@ def command(folder, line):
         assert main(shlex.split(line)) == 0, said.getvalue()
 
 
-def table(problem, lines, sizes):
-    header(f"`{problem}`: CPU seconds (peak MB)", *(f"N = {n:,}" for n in sizes))
-    with contextlib.ExitStack() as stack:
-        folders = {n: stack.enter_context(tempfile.TemporaryDirectory()) for n in sizes}
-        for line in lines:
-            runs = [apart(command, folders[n], line.format(problem=problem, n=n)) for n in sizes]
-            shown = line.replace(" --problem {problem}", "").split(" --out ")
-            name = " ".join([shown[0], *"".join(shown[1:]).split()[1:]]).format(problem="P", n="N")
-            row(f"`{name}`", *(f"{seconds:.1f} ({peak:,.0f})" for _, seconds, peak in runs))
+def reading(folder, file, problem):
+    import ohrl
+
+    ohrl.read_log(folder / file, folder / problem)
+
+
+def compiling(folder):
+    """What the first run after installing takes beyond a later one."""
+    from benchmarks import shapes
+
+    header("compiling", "CPU s")
+    shapes.table(shapes.slippery_grid(22_500)).write_csv(folder / "large.csv")
+    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / "compiled")):
+        for name, line in COMPILING.items():
+            first, later = (apart(command, folder, line)[1] for _ in range(2))
+            row(name, f"{first - later:.1f}")
 
 
 def main(quick=False):
-    kept = slice(1 if quick else None)
-    for problem in ("resources-two-halls", "pendulum"):
-        table(problem, COMMANDS, [1000, 100_000, 1_000_000][kept])
-        table(problem, [RUN], [500, 5000, 50_000][kept])
+    from benchmarks.command_inputs import write_inputs
+
+    sizes = [2_000, 20_000, 200_000][: 1 if quick else None]
+    jobs = {line: (command, line) for line in COMMANDS}
+    jobs |= {f"read_log{names}": (reading, *names) for names in READINGS}
+    with tempfile.TemporaryDirectory() as root:
+        folders = [Path(root, str(size)) for size in sizes]
+        for folder, size in zip(folders, sizes, strict=True):
+            folder.mkdir()
+            write_inputs(folder, size)
+        compiling(folders[0])
+        header("CPU seconds (peak MB)", *(f"{size:,}" for size in sizes))
+        for name, (job, *arguments) in jobs.items():
+            runs = [apart(job, folder, *arguments) for folder in folders]
+            row(f"`{name}`", *(f"{seconds:.1f} ({peak:,.0f})" for _, seconds, peak in runs))

@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 
 import ohrl
-from benchmarks.timing import command_seconds, header, row, timed
+from benchmarks.timing import by_turns, command_seconds, header, row
 
 
 def bare_loop(env, actions):
@@ -37,16 +36,11 @@ def collection(steps):
     assert len(log) == steps
 
 
-def by_turns(jobs, repeats):
-    """The least seconds of each job, measured in turn."""
-    return np.min([[job() for job in jobs] for _ in range(repeats)], axis=0)
-
-
 def main(quick=False):
     steps, repeats = (20_000, 2) if quick else (100_000, 5)
     actions = ohrl.collect("taxi", steps, sampler="polled").action.tolist()
     jobs = [partial(collection, steps), partial(usual_loop, steps), partial(replay, actions)]
-    ours, *theirs = by_turns([lambda job=job: timed(job)[1] for job in jobs], repeats)
+    ours, *theirs = by_turns(jobs, repeats)
     header(f"{steps:,} Taxi steps", "steps a second", "ohrl's share of that rate")
     names = [
         "polled collection, saved to Parquet",
@@ -60,6 +54,6 @@ def main(quick=False):
         (Path(sys.executable).with_name("ohrl"), "--help"),
         (sys.executable, "-c", "import numpy"),
     ]
-    ours, theirs = by_turns([partial(command_seconds, *words) for words in commands], 2 * repeats)
+    ours, theirs = by_turns(commands, 2 * repeats, lambda words: command_seconds(*words))
     header("`ohrl --help`", '`python -c "import numpy"`', "ratio")
     row(f"{ours:.3f} s", f"{theirs:.3f} s", f"{ours / theirs:.1f}×")

@@ -1,28 +1,29 @@
-"""Exact solving to 1e-6, beside every method of QuantEcon and mdpsolver."""
+"""Exact solving of a model's matrices, beside every method of QuantEcon and mdpsolver."""
 
 import gc
+import logging
 import multiprocessing
 import signal
 import sys
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain, product
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import ohrl
 from benchmarks import shapes
-from benchmarks.timing import command_seconds, fastest, header, row, timed
-from ohrl.model.solution import Status
-from ohrl.model.solve import solve
-from ohrl.simulate.known import known_model
+from benchmarks.timing import by_turns, header, row, timed
 
-TOLERANCE = 1e-6
+TOLERANCE = 1e-9
+"""What `ohrl.solve` works to, and so what the peers are asked for."""
+AGREEMENT = 1e-6
 MOST_RATIO = 20
 """A peer is stopped once it has taken this many times as long as ohrl."""
-OTHERS = (
+SWEEPS = (20, 10, 7, 5, 3, 100)
+"""QuantEcon's modified policy iteration gets the best of these values of k. Its default is 20."""
+SHAPES = (
+    shapes.random_sparse,
+    shapes.slippery_grid,
     shapes.rewarding_grid,
     shapes.icy_maze,
     shapes.random_search,
@@ -31,7 +32,7 @@ OTHERS = (
 )
 
 
-def quantecon_methods(mdp, gamma, tuned=False):
+def quantecon_methods(mdp, gamma, others=("vi", "pi")):
     """By name, calls that give the values. Their loops are compiled beforehand."""
     from quantecon.markov import DiscreteDP
 
@@ -39,11 +40,10 @@ def quantecon_methods(mdp, gamma, tuned=False):
         problem = DiscreteDP(mdp.reward, mdp.transition, gamma, mdp.state, mdp.action)
         return lambda: problem.solve(name, epsilon=2 * TOLERANCE, max_iter=10**7, **options).v
 
-    for name in ("mpi", "vi", "pi"):
+    for name in ("mpi", *others):
         method(shapes.random_sparse(9), name)()
-    if tuned:
-        return [(f"QuantEcon mpi, tuned to k = {k}", method(mdp, "mpi", k=k)) for k in (5, 100)]
-    return [(f"QuantEcon {name}", method(mdp, name)) for name in ("vi", "mpi", "pi")]
+    tuned = [(f"QuantEcon mpi, k = {k}", method(mdp, "mpi", k=k)) for k in SWEEPS]
+    return tuned + [(f"QuantEcon {name}", method(mdp, name)) for name in others]
 
 
 def mdpsolver_methods(mdp, gamma):
@@ -95,10 +95,10 @@ def within(seconds, work):
 
 
 def ours(mdp, gamma):
-    """The solution of a model of which nothing has been worked out yet."""
-    solution = solve(replace(mdp), gamma, tolerance=TOLERANCE)
-    assert solution.status == Status.CONVERGED
-    return solution
+    """The values, from the same matrices that QuantEcon gets. Checking them counts."""
+    return ohrl.solve((mdp.reward, mdp.transition, mdp.state, mdp.action), gamma)[
+        "value"
+    ].to_numpy()
 
 
 def quickest(methods, values, limit):
@@ -106,80 +106,45 @@ def quickest(methods, values, limit):
     best = None
     for name, work in methods:
         if result := within(best[2] if best else limit, work):
-            if (gap := np.abs(result[0] - values).max()) > 3 * TOLERANCE:
+            if (gap := np.abs(result[0] - values).max()) > AGREEMENT:
                 print(f"{name} is off by {gap:.0e}, and does not count", file=sys.stderr)
             elif not best or result[1] < best[2]:
                 best = name, work, result[1]
     return best
 
 
-def rematch(mdp, gamma, work, seconds):
-    """Our seconds and a peer's: each the least of three turns, unless the peer takes long."""
-    mine = []
-    for _ in range(3):
-        mine.append(within(1000, lambda: ours(mdp, gamma).values)[1])
-        if seconds < 5 and len(mine) < 3 and (again := within(seconds, work)):
-            seconds = min(seconds, again[1])
-    return min(mine), seconds
+@cache
+def _compile():
+    logging.getLogger("ohrl").setLevel(logging.WARNING)
+    for shape in (shapes.slippery_grid, shapes.random_sparse):
+        ours(shape(22_500), 0.9)
 
 
-def compare(shape, size, gamma):
-    """A row for the best peer as it comes, and another if tuning QuantEcon's k beats that."""
-    mdp = shape(size)
-    solution, seconds = timed(ours, mdp, gamma)
-    assert solution.error <= TOLERANCE
-    cells = (named(shape), f"{mdp.size:,}", gamma, f"{solution.error:.0e}")
-    plain = chain(quantecon_methods(mdp, gamma), mdpsolver_methods(mdp, gamma))
-    limit = MOST_RATIO * seconds
-    for methods in (plain, quantecon_methods(mdp, gamma, tuned=True)):
-        if best := quickest(methods, solution.values, limit):
-            mine, limit = rematch(mdp, gamma, *best[1:])
-            row(*cells, f"{mine:.3f}", best[0], f"{limit:.3f}", f"{limit / mine:.1f}")
-        elif methods is plain:
-            row(*cells, f"{seconds:.3f}", "all stopped", f"over {limit:.1f}", f"over {MOST_RATIO}")
+def race(mdp, gamma, methods):
+    """Our seconds, the quickest peer's name and its seconds; None if every peer was stopped."""
+    _compile()
+    values, seconds = timed(ours, mdp, gamma)
+    if not (best := quickest(methods, values, MOST_RATIO * seconds)):
+        return seconds, None, None
+    mine, theirs = by_turns([partial(ours, mdp, gamma), best[1]], 3)
+    return mine, best[0], theirs
 
 
-def repeated_solving():
-    """Models that never reach the compiled sweeps: afresh, and after 20 of their rewards change."""
-    header("small model at γ = 0.9, solved to rounding", "states", "afresh, ms", "warm, ms")
-    known = {name: known_model(ohrl.load_problem(name)).mdp for name in ("taxi", "resources")}
-    made = (shapes.random_sparse, shapes.slippery_grid)
-    for name, mdp in (known | {named(shape): shape(15_000) for shape in made}).items():
-        first, afresh = fastest(lambda mdp=mdp: solve(replace(mdp), 0.9), 3)
-        reward = mdp.reward.copy()
-        reward[np.random.default_rng(0).integers(len(reward), size=20)] -= 0.3
-        warm = fastest(partial(solve, replace(mdp, reward=reward), 0.9, start=first.values), 3)[1]
-        row(name, f"{mdp.size:,}", f"{afresh * 1e3:.1f}", f"{warm * 1e3:.1f}")
-
-
-def command_line(size):
-    """`ohrl solve` from its start to the last line printed."""
-    header("`ohrl solve --gamma 0.99`, slippery grid", "states", "rows", "s")
-    with TemporaryDirectory() as folder:
-        for states, kind in ((100, "csv"), (size, "csv"), (size, "parquet")):
-            table, path = shapes.table(shapes.slippery_grid(states)), Path(folder, f"model.{kind}")
-            getattr(table, f"write_{kind}")(path)
-            seconds = command_seconds(sys.executable, "-m", "ohrl", "solve", path, "--gamma", 0.99)
-            row(kind, f"{states:,}", f"{len(table):,}", f"{seconds:.1f}")
-
-
-def named(shape):
-    return shape.__name__.replace("_", " ")
+def headline(quick):
+    """QuantEcon's other methods, and mdpsolver's, are slower on this model."""
+    mdp = shapes.random_sparse(22_500 if quick else 1_000_000)
+    for gamma in (0.9, 0.99):
+        mine, peer, theirs = race(mdp, gamma, quantecon_methods(mdp, gamma, others=()))
+        job = f"solving a random sparse model, {mdp.size:,} states, γ = {gamma}"
+        yield job, f"{mine:.2f} s", f"{peer}, {theirs:.2f} s", f"{theirs / mine:.1f}× faster", "2×"
 
 
 def main(quick: bool = False) -> None:
-    gc.disable()  # or building mdpsolver's lists takes minutes
-    large, other = (22_500, 22_500) if quick else (1_000_000, 40_000)
-    for shape in (shapes.slippery_grid, shapes.random_sparse):  # compile, or load what is compiled
-        solve(shape(22_500), 0.9)
-    header("model", "states", "γ", "bound", "ohrl, s", "best peer", "peer, s", "times faster")
-    for shape, gamma in product((shapes.slippery_grid, shapes.random_sparse), (0.9, 0.99)):
-        compare(shape, large, gamma)
-    for shape, gamma in product(() if quick else OTHERS, (0.99, 0.999)):
-        compare(shape, other, gamma)
-    header("model at γ = 1, which the peers refuse", "states", "bound", "ohrl, s")
-    for shape in (shapes.slippery_grid, shapes.random_search, shapes.icy_maze, shapes.long_chain):
-        solution, seconds = timed(ours, shapes.ending(shape(other)), 1)
-        row(named(shape), f"{other:,}", f"{solution.error:.0e}", f"{seconds:.3f}")
-    repeated_solving()
-    command_line(large)
+    gc.disable()  # or building mdpsolver's lists is slow
+    header("40,000 states", "γ", "ohrl, s", "best peer", "peer, s", "times faster")
+    for shape, gamma in product(SHAPES[: 2 if quick else None], (0.99, 0.999)):
+        mdp = shape(40_000)
+        methods = chain(quantecon_methods(mdp, gamma), mdpsolver_methods(mdp, gamma))
+        mine, peer, theirs = race(mdp, gamma, methods)
+        result = (f"{theirs:.2f}", f"{theirs / mine:.1f}") if peer else ("", f"over {MOST_RATIO}")
+        row(shape.__name__.replace("_", " "), gamma, f"{mine:.2f}", peer or "all stopped", *result)

@@ -1,12 +1,11 @@
 """A tabular fit of 100,000 Taxi rows in memory, beside MushroomRL's FQI with a table."""
 
 from functools import partial
-from itertools import product
 
 import numpy as np
 
 import ohrl
-from benchmarks.timing import header, row, timed
+from benchmarks.timing import by_turns
 
 TOLERANCE = 1e-6
 
@@ -64,26 +63,16 @@ def iterations_needed(log, dataset):
     return int(agrees.argmax()) + 1
 
 
-def main(quick: bool = False) -> None:
-    taxi = ohrl.load_problem("taxi")
-    flat = taxi.flat()
+def headline(quick):
+    import pandas as pd
+
+    flat = ohrl.load_problem("taxi").flat()
     log = ohrl.collect(flat, 10_000 if quick else 100_000, sampler="flat")
     dataset, frame = mushroom_dataset(log), log.frame()
-    iterations = iterations_needed(log, dataset)
-    calls = {"peer": partial(fqi, dataset, flat, iterations)}
-    problems = {"flat": flat, "with the hierarchy": taxi}
-    for name, problem in problems.items():
-        for kind, data in (("`Log`", log.under(problem)), ("data frame", frame)):
-            for shrink in (0, "auto"):
-                calls[name, kind, shrink] = partial(ohrl.fit, data, problem, shrink=shrink)
-    turns = [[timed(call)[1] for call in calls.values()] for _ in range(7)]
-    seconds = dict(zip(calls, np.min(turns, axis=0), strict=True))
-    peer = seconds["peer"]
-    print(
-        f"On {len(log):,} rows FQI takes {peer:.2f} s: {iterations} iterations, to agree to 1e-6."
-    )
-    header("problem", "input", "`shrink=0`", "times faster than FQI", "default", "times `shrink=0`")
-    for name, kind in product(problems, ("`Log`", "data frame")):
-        plain, default = seconds[name, kind, 0], seconds[name, kind, "auto"]
-        plainly = (f"{plain * 1e3:.1f} ms", f"{peer / plain:.0f}")
-        row(name, kind, *plainly, f"{default * 1e3:.1f} ms", f"{default / plain:.1f}")
+    frames = {"Polars": frame, "pandas": pd.DataFrame(frame.to_dict(as_series=False))}
+    peer = partial(fqi, dataset, flat, iterations_needed(log, dataset))
+    theirs, *ours = by_turns([peer, *(partial(ohrl.fit, f, flat) for f in frames.values())], 15)
+    for name, seconds in zip(frames, ours, strict=True):
+        job = f"tabular fit, {len(log):,} rows from {name}"
+        times = f"{seconds * 1e3:.1f} ms", f"MushroomRL's FQI, {theirs * 1e3:.0f} ms"
+        yield job, *times, f"{theirs / seconds:.1f}× faster", "20×"

@@ -20,6 +20,12 @@ def fastest(work, repeats=5):
     return min((timed(work) for _ in range(repeats)), key=lambda run: run[1])
 
 
+def by_turns(jobs, repeats, seconds=lambda job: timed(job)[1]):
+    """The least CPU seconds of each job. They run in turn, so other load falls on all alike."""
+    turns = [list(map(seconds, jobs)) for _ in range(repeats)]
+    return list(map(min, zip(*turns, strict=True)))
+
+
 def command_seconds(*command):
     """The CPU seconds of a command, which must succeed."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
