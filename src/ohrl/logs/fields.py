@@ -307,6 +307,8 @@ class Fields:
     @cached_property
     def closing(self) -> Bools:
         """The rows that have neither an action nor a reward."""
+        if self.exact_actions(self.problem) is not None:
+            return np.zeros(len(self.table), dtype=bool)
         if not (idle := self.label_column(self.action).missing()).any():
             return idle
         worded = idle & ~cells.blank(self.action)
@@ -321,6 +323,10 @@ class Fields:
             if self.reward is not None:
                 paid &= np.nan_to_num(self.table.numbers(self.reward, optional=True)) != 0
         return idle & ~paid & ~(worded & is_label)
+
+    def exact_actions(self, problem: Problem) -> NDArray[Any] | None:
+        """Each row's action, if every cell is spelled as one of the problem's actions is."""
+        return None if self.action.has_nulls() else self.exact_codes(self.action, problem.actions)
 
     def label_column(self, column: pl.Series, optional: Bools | bool = False) -> LabelColumn:
         """A column of labels, whose distinct cells are found just once."""

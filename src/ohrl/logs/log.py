@@ -191,7 +191,7 @@ class Log(Transitions):
         """Whether each transition starts an episode. In a log without episodes, every one does."""
         if self.episode is None:
             return np.ones(len(self), dtype=bool)
-        return np.asarray(np.diff(self.episode, prepend=-1) != 0)
+        return np.append(True, self.episode[1:] != self.episode[:-1])[: len(self)]
 
     @property
     def rows(self) -> Ints:

@@ -63,6 +63,8 @@ def read_rows(fields: Fields, problem: Problem, layout: LogLayout, file: int) ->
 def _actions(fields: Fields, problem: Problem) -> Ints:
     """Each row's action. The refusal of an empty one gives the entry that would fill it in."""
     table, column = fields.table, fields.action
+    if (codes := fields.exact_actions(problem)) is not None:
+        return codes.astype(np.int64)
     try:
         return fields.label_column(column, fields.closing).among(list(problem.actions))
     except MissingValue as error:

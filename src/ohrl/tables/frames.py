@@ -84,12 +84,19 @@ def _pandas_columns(frame: Any) -> list[pl.Series]:
         zone = getattr(column.dtype, "tz", None)
         column = column.dt.tz_convert(None) if zone else column
         native = isinstance(column.dtype, np.dtype) and column.dtype != object
-        values = column.to_numpy() if native else column.astype(object).to_numpy(na_value=None)
-        columns.append(_series(name, values))
+        columns.append(_series(name, column.to_numpy() if native else _pandas_objects(column)))
         if zone:
             with suppress(pl.exceptions.PolarsError):  # a zone without a name stays UTC
                 columns[-1] = columns[-1].dt.convert_time_zone(str(zone))
     return columns
+
+
+def _pandas_objects(column: Any) -> Any:
+    """Return the cells with None for pandas' missing values. Text without any needs no search."""
+    if (cells := np.asarray(column, dtype=object).tolist()) and type(cells[0]) is str:
+        with suppress(TypeError):
+            return pl.Series(cells)
+    return column.astype(object).to_numpy(na_value=None)
 
 
 def _series(name: str, values: Any) -> pl.Series:
