@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from distributed import Client, LocalCluster, WorkerPlugin
 
 import ohrl
 from benchmarks.linear import walk
+from benchmarks.worlds import garnet
 from ohrl import parallel
 from ohrl.cli import main
 from ohrl.learners.linear import sums
+from ohrl.logs.summary import Wanted
 from ohrl.problem.file import built_in
 
 pytestmark = [pytest.mark.usefixtures("in_empty_folder"), pytest.mark.xdist_group("cluster")]
@@ -68,10 +71,26 @@ def test_fit_on_files_that_split_episodes(on_cluster):
     for part in range(4):
         steps.gather_every(4, part).write_csv(f"logs/{part}.csv")
     Path("p.toml").write_text(built_in()["taxi"].read_text() + '[log]\nends = "cut"')
-    command("fit logs --problem p.toml --learner lspi --no-report --out here")
-    on_cluster(command, "fit logs --problem p.toml --learner lspi --no-report --out there")
+    command("fit logs --problem p.toml --no-report --out here")
+    on_cluster(command, "fit logs --problem p.toml --no-report --out there")
     assert Path("there/policy.csv").read_text() == Path("here/policy.csv").read_text()
-    assert ohrl.evaluate("there/policy.npz", "p.toml", "logs").cross_fitted
+
+
+def test_workers_read_a_long_log_for_the_fit_and_its_verdict(on_cluster, monkeypatch):
+    """This process may open no shard, and still gets what it would find alone."""
+    world = garnet(size=6, actions=3)
+    world.log(600, 0).frame().write_parquet("log.parquet")
+    monkeypatch.setattr("ohrl.logs.stream.SHARD_ROWS", 3_000)
+    monkeypatch.setattr("ohrl.workflows.fit.SAMPLE_ROWS", 4_000)
+    monkeypatch.setattr("ohrl.workflows.evaluate.Wanted", partial(Wanted, 4_000))
+    ohrl.fit("log.parquet", world.problem, out="here")
+    alone = ohrl.evaluate("here/policy.npz", "log.parquet", world.problem)
+    monkeypatch.setattr("ohrl.tables.shards.Shard.table", None)
+    on_cluster(ohrl.fit, "log.parquet", world.problem, out="there")
+    for name in ("policy.csv", "report.html"):
+        assert Path("there", name).read_text() == Path("here", name).read_text()
+    assert on_cluster(ohrl.evaluate, "here/policy.npz", "log.parquet", world.problem) == alone
+    assert (alone.cross_fitted, alone.transitions) == (True, 15_000) and alone.sample
 
 
 @pytest.mark.parametrize("shrink", [0, "auto"])

@@ -67,7 +67,7 @@ def test_counts_give_the_verdict_of_all_the_rows(shorten_logs, name):
     whole = ohrl.evaluate(RULE, frame := LOGS[name](), WORLD.problem)
     shorten_logs()
     long = ohrl.evaluate(RULE, frame, WORLD.problem)
-    assert long.all_rows and "Every transition was scored" in str(long)
+    assert long.scored == "all" and "Every transition was scored" in str(long)
     assert (long.value, long.logged_value) == pytest.approx((whole.value, whole.logged_value))
     assert long.over_single_action.gain == pytest.approx(whole.over_single_action.gain)
     assert long.high - long.low == pytest.approx(whole.high - whole.low, rel=0.15)
@@ -94,7 +94,7 @@ def test_what_counts_cannot_adjust_for_is_scored_on_the_sample(shorten_logs):
     action, reward = rng.random(len(day)) < 0.2 + day / 200, day / 60 + rng.normal(size=len(day))
     log = families.log_of({"s": day % 2}, action, reward, columns={"day": day}, log={"time": "day"})
     result = ohrl.evaluate("1", log)
-    assert (result.all_rows, result.adjusted_for) == (False, ["the calendar"])
+    assert (result.scored, result.adjusted_for) == ("sample", ["the calendar"])
     assert result.gain_low < 0 < result.gain_high
     assert "5,000 of the log's 12,000 transitions" in str(result)
 
@@ -102,14 +102,14 @@ def test_what_counts_cannot_adjust_for_is_scored_on_the_sample(shorten_logs):
 def test_a_few_large_groups_are_still_the_units(shorten_logs):
     shorten_logs()
     result = ohrl.evaluate(RULE, in_groups(noisy(), 40), WORLD.problem)
-    assert (result.all_rows, result.groups) == (False, 20)
+    assert (result.scored, result.groups) == ("sample", 20)
 
 
 def test_a_named_column_is_scored_on_the_sample(shorten_logs):
     shorten_logs()
     frame = noisy().with_columns(advice=pl.col("state") % 3)
     named, rule = (ohrl.evaluate(way, frame, WORLD.problem) for way in ("advice", RULE))
-    assert named.low < rule.value < named.high and not named.all_rows
+    assert named.low < rule.value < named.high and named.scored == "sample"
 
 
 def test_the_default_fit_and_its_audit_use_every_row(shorten_logs, tmp_path):
@@ -133,6 +133,16 @@ def test_a_policy_knows_its_long_log(shorten_logs):
     assert [result.cross_fitted for result in results] == [True, True, False]
     truth = WORLD.worth(policy) - WORLD.worth()
     assert all(result.gain_low < truth < result.gain_high for result in results)
+
+
+def test_one_fold_is_scored_where_the_cells_are_many(shorten_logs, monkeypatch):
+    shorten_logs()
+    monkeypatch.setattr("ohrl.evaluation.condensed._MOST_ROWS", 100)
+    policy = ohrl.fit(frame := noisy(), WORLD.problem)
+    result = ohrl.evaluate(policy, frame, WORLD.problem)
+    assert result.cross_fitted and "A random third" in str(result)
+    assert result.transitions == pytest.approx(20_000 / 3, rel=0.15)
+    assert result.gain_low < WORLD.worth(policy) - WORLD.worth() < result.gain_high
 
 
 def test_trees_learn_from_the_sample_and_all_rows_score_them(shorten_logs):

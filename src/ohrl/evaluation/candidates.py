@@ -123,26 +123,26 @@ def learn_fold(options: Options, counted: bool, log: Log) -> Policy:
 
 def refitted(
     training: Training,
+    log: Log,
+    fold: Ints,
     sample: Sample,
-    states: Log,
     derived: Mapping[str, Derive],
     seed: int,
     workers: Workers,
 ) -> tuple[list[Floats], bool]:
     """For the policy, and then for each one derived from it: chances by fold, state and action.
 
-    Each fold's are learned from the sample's other folds, on no more rows than the policy itself
-    had. The states are those of the log `states`. Also gives whether these policies fall short of
+    The folds and the states are the sample's. Each fold's are learned from the other folds of the
+    log, on no more rows than the policy itself had. Also gives whether these policies fall short of
     it: they are drafts, or had under half its rows.
     """
-    log, count = replace(sample.log, reading=None), int(sample.fold.max()) + 1
-    if count < 2:
+    log, count = replace(log, reading=None), int(sample.fold.max()) + 1
+    if not fold.any():
         raise InputError("the policy was fitted on this log's only row; give another log")
-    condensed = sample.first is not None
 
     def others(k: int) -> Log:
-        rows = sample.fold != k
-        if condensed or training.size >= np.count_nonzero(rows):
+        rows = fold != k
+        if training.size >= np.count_nonzero(rows):
             return log[rows]
         unit = group(units(log))[1]
         place = np.random.default_rng([seed, 4]).permutation(unit.max() + 1)[unit]
@@ -151,11 +151,11 @@ def refitted(
     learned: list[tuple[list[Floats], bool]] = []
     with progress("folds fitted", count, learned.__len__):
         job = partial(
-            _learned, training.learn, list(derived.values()), replace(states, reading=None)
+            _learned, training.learn, list(derived.values()), replace(sample.log, reading=None)
         )
         learned.extend(workers.map(job, map(others, range(count))))
     chances, drafts = zip(*learned, strict=True)
-    fewer = not condensed and training.size > 2 * len(log)
+    fewer = training.size > 2 * len(log)
     return [np.array(each) for each in zip(*chances, strict=True)], fewer or any(drafts)
 
 

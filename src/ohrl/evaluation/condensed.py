@@ -16,8 +16,12 @@ from ohrl.evaluation.sample import Sample
 from ohrl.logs.counts import Counts, cells_of
 from ohrl.logs.log import Log
 from ohrl.logs.rewards import Rewards
+from ohrl.logs.sampling import drawn_folds
 from ohrl.logs.summary import LogSummary, marks_of
 from ohrl.problem.problem import Problem
+
+_MOST_ROWS = 1_500_000
+"""Of a longer condensed log one fold is scored, since each score holds several arrays by row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,45 +32,41 @@ class Trace:
     sample: Sample
     place: Ints
     """By transition: a row of the condensed sample that stands for it, but for its reward."""
+    summary: LogSummary
 
     @classmethod
-    def of(cls, summary: LogSummary, problem: Problem) -> "Trace | None":
+    def of(cls, summary: LogSummary, problem: Problem, tabular: bool) -> "Trace | None":
         """Both samples under this problem. None unless the counts have their marks and repeats."""
         counts = summary.marked
         if counts is None or "fold" not in counts.marks or not counts.rewards.repeats:
             return None
-        cell, reward, weight = _two_points(counts.rewards)
-        marks = {name: mark[cell] for name, mark in counts.marks.items()}
-        log = Log(
-            counts.problem,
-            counts.states,
-            counts.source[cell],
-            counts.action[cell],
-            reward,
-            counts.target[cell],
-            counts.terminated[cell],
-            np.zeros(len(cell), dtype=bool),
-            probability=marks.get("probability"),
-            mask=None if counts.mask is None else counts.mask[counts.source[cell]],
-            next_mask=None if counts.mask is None else counts.mask[counts.target[cell]],
-            weight=weight,
-            duration=marks.get("duration"),
-        ).under(problem)
-        rows = _in_states(summary.sample, counts)
-        place = _places(rows, counts, cell, np.isnan(reward))
-        condensed = Sample.of(log, marks["fold"].astype(np.int64))
-        condensed = replace(condensed, first=marks["first"])
-        rows = rows.under(problem)
-        rows = replace(rows, states=log.states, source=log.source[place], target=log.target[place])
+        log, cell = _as_log(counts)
+        rows, state = summary.sample, counts.find(summary.sample.states)
+        rows = replace(
+            rows, states=log.states, source=state[rows.source], target=state[rows.target]
+        )
+        if len(log) > _MOST_ROWS:
+            kept = counts.marks["fold"][cell] == 0
+            log, cell, rows = log[kept], cell[kept], rows[drawn_folds(rows) == 0]
+        place = _places(rows, counts, cell, np.isnan(log.reward))
+        condensed = Sample.of(log.under(problem), counts.marks["fold"][cell].astype(np.int64))
+        condensed = replace(condensed, first=counts.marks["first"][cell], tabular=tabular)
         sample = replace(
             condensed,
-            log=rows,
+            log=rows.under(problem),
             fold=condensed.fold[place],
             first=None,
             source=condensed.source[place],
             target=condensed.target[place],
         )
-        return cls(condensed, sample, place)
+        return cls(condensed, sample, place, summary)
+
+    def training(self, counted: bool) -> tuple[Log, Ints]:
+        """The rows of every fold that a policy is learned from, with weights if `counted`."""
+        if counted and (counts := self.summary.marked):
+            log, cell = _as_log(counts)
+            return log, counts.marks["fold"][cell]
+        return self.summary.sample, drawn_folds(self.summary.sample)
 
     def score(self, score: Score) -> Score:
         """A score of the condensed sample, by transition of the episodes."""
@@ -142,10 +142,15 @@ def _two_points(rewards: Rewards) -> tuple[Ints, Floats, Floats]:
     )
 
 
-def _in_states(log: Log, counts: Counts) -> Log:
-    """The log over the states of the counts, which hold all its own."""
-    state = counts.find(log.states)
-    return replace(log, states=counts.states, source=state[log.source], target=state[log.target])
+def _as_log(counts: Counts) -> tuple[Log, Ints]:
+    """The counts as a log with weights, and each row's cell."""
+    cell, reward, weight = _two_points(counts.rewards)
+    source, target, mask = counts.source[cell], counts.target[cell], counts.mask
+    given = {name: counts.marks[name][cell] for name in counts.marks.keys() - {"fold", "first"}}
+    given |= {} if mask is None else {"mask": mask[source], "next_mask": mask[target]}
+    moves = source, counts.action[cell], reward, target, counts.terminated[cell]
+    never = np.zeros(len(cell), dtype=bool)
+    return Log(counts.problem, counts.states, *moves, never, weight=weight, **given), cell  # type: ignore[arg-type]
 
 
 def _places(log: Log, counts: Counts, cell: Ints, unknown: Bools) -> Ints:

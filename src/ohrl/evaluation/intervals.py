@@ -35,8 +35,9 @@ def margin(deviations: Floats, repeats: Floats, variance: float, unseen: float) 
     if not scale:
         return 0.0
     x, extreme = deviations / scale, unseen / scale
-    spread = np.sqrt(np.sum(x**2 / repeats) + variance / scale / scale + extreme**2)
-    skew = 2 * (np.sum(x**3 / repeats**2) + extreme**3) / spread**3
+    each = x / repeats
+    spread = np.sqrt(x @ each + variance / scale / scale + extreme**2)
+    skew = 2 * (x @ each**2 + extreme**3) / spread**3
     if abs(skew) < 1e-3:
         return float(scale * (extreme + spread * ndtri(0.975)))
     shape = 4 / skew**2

@@ -101,13 +101,13 @@ class Judge:
             sample = sample.adding(found[1])
 
     @classmethod
-    def of_counts(cls, trace: Trace, shrink: Shrink, tabular: bool) -> "Judge | None":
+    def of_counts(cls, trace: Trace, shrink: Shrink) -> "Judge | None":
         """The judge of a condensed log; None unless states recur, and time and groups do not count.
 
         A bias needs a clock that bears on both decisions and outcomes. If the sample shows neither,
         their product is as small as the standard error of all the rows.
         """
-        if not Counted.suits(sample := replace(trace.condensed, tabular=tabular)):
+        if not Counted.suits(sample := trace.condensed):
             return None
         estimator = Counted(sample, shrink)
         clear = next_confounder(trace.models(estimator), strict=True) is None

@@ -93,9 +93,7 @@ def estimate(
         adjusted_for=judge.adjusted_for,
         model=judge.model,
         start="all rows" if log.episode is None else "first states",
-        **_extent(judge, log),
-        sample=None if summary.whole else summary.sampled(),
-        all_rows=summary.whole or judge.trace is not None,
+        **_extent(judge, log, summary),
         cross_fitted=any(each.training for each in candidates.values()),
         history_known=bool(getattr(policy.way, "fitted", None)),
         left_out=rows - len(log),
@@ -108,8 +106,8 @@ def _judge_of_counts(
     """The judge of all of a long log's transitions, if their counts suffice."""
     if any(isinstance(each.way, Recommendations) for each in candidates.values()):
         return None
-    trace = Trace.of(summary, log.problem)
-    return Judge.of_counts(trace, shrink, _is_table(candidates[_POLICY])) if trace else None
+    trace = Trace.of(summary, log.problem, _is_table(candidates[_POLICY]))
+    return Judge.of_counts(trace, shrink) if trace else None
 
 
 def _scored(
@@ -125,20 +123,28 @@ def _scored(
     itself = judge.scored(choices := choices_of(way, sample, name))
     if training is None:
         return {name: replace(itself, silent=choices.rest * isinstance(way, Rule))}
-    rows = sample if judge.trace is None or training.counted else judge.trace.sample
-    chances, understated = refitted(training, rows, sample.log, derived, seed, workers)
+    log, fold = judge.trace.training(training.counted) if judge.trace else (sample.log, sample.fold)
+    if judge.trace and training.counted:  # rows with weights are not cut down
+        training = replace(training, size=len(log))
+    chances, understated = refitted(training, log, fold, sample, derived, seed, workers)
     own, *others = map(judge.cross_fitted, chances)
     own = replace(own, in_sample=itself, understated=understated)
     return dict(zip([name, *derived], [own, *others], strict=True))
 
 
-def _extent(judge: Judge, log: Log) -> dict[str, Any]:
-    """The numbers of the transitions, episodes, groups and unknown outcomes that were scored."""
+def _extent(judge: Judge, log: Log, summary: LogSummary) -> dict[str, Any]:
+    """The fields of the result that say what was scored."""
     sample, scored = judge.sample, judge.sample.log
     first = scored.first_steps() if sample.first is None else sample.first
     rows = np.ones(len(scored)) if sample.first is None else sample.weight
     return {
         "transitions": int(rows.sum()),
+        "sample": None if summary.whole else summary.sampled(),
+        "scored": "sample"
+        if not (summary.whole or judge.trace)
+        else "a third"
+        if judge.trace and not sample.fold.any()
+        else "all",
         "episodes": None if log.episode is None else int(rows @ first),
         "groups": None if scored.group is None else len(sample.repeats),
         "unknown_outcomes": int(rows @ np.isnan(scored.reward)),

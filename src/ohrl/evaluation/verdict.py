@@ -106,8 +106,8 @@ class OffPolicy:
     """The start distribution: the episodes' first states, or the states of all the rows."""
     transitions: int
     """Those that were scored."""
-    all_rows: bool
-    """False if only the `sample` of a long log was scored."""
+    scored: Literal["all", "a third", "sample"]
+    """How much of a long log was scored: all of it, a third of its episodes, or its `sample`."""
     sample: str | None
     """What the sample of a long log is, in words."""
     episodes: int | None
@@ -169,13 +169,14 @@ class OffPolicy:
             "policy's visits lack evidence for its action. The intervals allow for no outcome "
             "worse than those in the log.",
         ]
-        if self.sample and self.all_rows:
-            said.append(
-                "Every transition was scored. The checks on time, on what the steps of an episode "
-                f"share, and by weighted episodes used {self.sample}."
-            )
-        elif self.sample:
+        if self.scored == "sample":
             said.append(f"The estimate rests on {self.sample}.")
+        elif self.sample:
+            part = "Every transition" if self.scored == "all" else "A random third of the log"
+            said.append(
+                f"{part} was scored. The checks on time, on what the steps of an episode share, "
+                f"and by weighted episodes used {self.sample}."
+            )
         if self.unknown_outcomes:
             said.append(
                 f"The outcome of {plural(self.unknown_outcomes, 'transition')} is unknown, and is "

@@ -71,7 +71,8 @@ def summarise(
     while True:
         found = survey(parts, problem, presumed, workers)
         try:
-            return _Pass(problem, found, found.reader).summary(parts, wanted, workers, short)
+            run = _Pass(problem, found, found.reader, found.rows // SHARD_ROWS + 1)
+            return run.summary(parts, wanted, workers, short)
         except _Refuted as refuted:
             presumed = replace(found.presumed, **{str(refuted): False})
 
@@ -102,6 +103,8 @@ class _Pass:
     declared: Problem
     survey: Survey
     reader: Reader
+    piles: int
+    """The number of temporary files."""
 
     def summary(
         self, parts: list[Shard], wanted: Wanted, workers: Workers, short: bool
@@ -183,8 +186,9 @@ class _Pass:
         split = found.splits(keys)
         aside = np.repeat(split, lengths)
         spread = keys[split] * 2654435761 >> 16  # even if the ids have a stride
-        piles = found.rows // SHARD_ROWS + 1
-        pile = np.repeat((spread % piles).astype(np.min_scalar_type(piles)), lengths[split])
+        pile = np.repeat(
+            (spread % self.piles).astype(np.min_scalar_type(self.piles)), lengths[split]
+        )
         order = np.argsort(pile, kind="stable")
         dealt = np.split(np.flatnonzero(aside)[order], np.cumsum(np.bincount(pile)))
         return replace(
@@ -205,7 +209,7 @@ class _Pass:
         chances = rows.probability
         lacking = 0 if chances is None else np.count_nonzero(np.isnan(chances) & (rows.action >= 0))
         log, tally = self.reader.link(replace(rows, probability=None) if lacking else rows, False)
-        tally.totals.update(improbable=lacking)
+        tally.totals.update(improbable=int(lacking))
         log = replace(log, group=self._groups(log, rows))
         return _Result(Totals.of(log, gathering), tally)
 
