@@ -72,4 +72,6 @@ def _connect(stack: ExitStack, address: str) -> None:
         stack.enter_context(Client(address, timeout=_SECONDS_TO_CONNECT))  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise InputError(f"no Dask scheduler answers at {address}: {error}") from error
-    stack.enter_context(parallel_config("dask"))
+    backend = stack.enter_context(parallel_config("dask"))["backend"]
+    threads = backend.effective_n_jobs  # were there just one, joblib would do the work here
+    backend.effective_n_jobs = lambda n_jobs: max(threads(n_jobs), 2)

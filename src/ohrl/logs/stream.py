@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from ohrl.arrays import Ints
+from ohrl.arrays import Ints, batches
 from ohrl.errors import InputError, notes
 from ohrl.files import writing
 from ohrl.logs.coding import has_only_labels_of, undeclared
@@ -45,6 +45,8 @@ from ohrl.words import plural
 SHARD_ROWS = 1 << 20
 _FEW_SHARDS = 3
 """A log of no more rows than so many shards hold is linked at once, as one chunk."""
+_MOST_WAITING = 12
+"""Workers may get so many shards ahead of the process that writes their rows to the piles."""
 _NO_KEYS = np.zeros(0, dtype=np.int64)
 
 
@@ -139,14 +141,18 @@ class _Pass:
     ) -> tuple[tuple[Totals, list[tuple[str, ...]]], Tally]:
         """Take in every shard, and then every pile. Also gives what each shard left out."""
         totals, tally, skipped = Totals(gathering), Tally(), list[tuple[str, ...]]()
+        together = self.survey.presumed.together
         with (
             TemporaryDirectory(prefix="ohrl-") as folder,
             progress("parts read", len(parts), skipped.__len__),
         ):
             # Each task is told what the totals still gather at the time that it is sent.
-            chunks = workers.map(self._shard, ((part, totals.gathering) for part in parts))
-            presumed = self.survey.presumed.together and self.reader.layout.ordered
-            for chunk in _verified(chunks) if presumed else chunks:
+            chunks = (
+                chunk
+                for some in batches(len(parts), len(parts) if together else _MOST_WAITING)
+                for chunk in workers.map(self._shard, ((p, totals.gathering) for p in parts[some]))
+            )
+            for chunk in _verified(chunks) if together and self.reader.layout.ordered else chunks:
                 totals.add(chunk.totals)
                 tally += chunk.tally
                 skipped.append(chunk.skipped)
