@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ohrl.arrays import Floats
+from ohrl.arrays import Floats, sum_by
 from ohrl.evaluation.doubly_robust import Flow
 
 _MOST_STEPS = 8
@@ -35,7 +35,7 @@ class Balance:
     @classmethod
     def solve(cls, tilted: Callable[[Floats], Flow], functions: Floats) -> "Balance":
         """The best balanced among the flows that have a given tilt by context."""
-        tilt, best = np.zeros(len(functions)), None
+        tilt, best, functions = np.zeros(len(functions)), None, np.ascontiguousarray(functions)
         for _ in range(_MOST_STEPS):
             balance = cls(tilted(np.exp(tilt - tilt.max())), functions)
             if best is None or balance._gap < 0.9 * best._gap:
@@ -77,26 +77,33 @@ class Balance:
     def _imbalance(self) -> Floats:
         """The left side of the module's equation, for each function, at the present weights."""
         flow, sample = self.flow, self.flow.sample
-        starts = sample.start @ self.functions[sample.source] / flow.weight.sum()
-        return np.asarray(starts + self._weight @ self._steps)
+        starts = sum_by(sample.source, sample.start, len(self.functions)) @ self.functions
+        return np.asarray(starts / flow.weight.sum() + self._weight @ self._steps)
 
     @cached_property
     def _centred(self) -> Floats:
         """By transition: the functions less their means in its cell."""
-        own = self.functions[self.flow.sample.source]
-        return np.asarray(own - (self.flow.averaging @ own)[self.flow.source])
+        own = self.functions.take(self.flow.sample.source, axis=0)
+        own -= (self.flow.averaging @ own).take(self.flow.source, axis=0)
+        return own
 
     @cached_property
     def _jacobian(self) -> Floats:
         """How each part of θ (row) lowers each imbalance, once the flow between cells has moved."""
         flow = self.flow
         ahead = [flow.returns(column) for column in (flow.averaging @ self._steps).T]
-        onward = np.reshape(ahead, (-1, flow.size)).T[flow.cell]
-        return -(self._centred.T * self._weight) @ (self._steps + self._change(onward))
+        onward = np.reshape(ahead, (-1, flow.size)).T.take(flow.cell, axis=0)
+        moves = self._change(onward)
+        moves += self._steps
+        moves *= self._weight[:, None]
+        return -self._centred.T @ moves
 
     def _change(self, functions: Floats) -> Floats:
         sample = self.flow.sample
-        return sample.discount[:, None] * functions[sample.target] - functions[sample.source]
+        change = functions.take(sample.target, axis=0)
+        change *= sample.discount[:, None]
+        change -= functions.take(sample.source, axis=0)
+        return change
 
     def _solved(self, matrix: Floats, right: Floats) -> Floats:
         """The least-squares solution, in which nearly dependent functions count as one."""
