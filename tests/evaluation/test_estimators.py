@@ -5,11 +5,14 @@ import numpy as np
 import pytest
 
 from benchmarks.worlds import garnet, machine
+from ohrl.boosting.bins import Bins
 from ohrl.evaluation.choices import Choices
 from ohrl.evaluation.counted import Counted
 from ohrl.evaluation.fitted import Fitted
-from ohrl.evaluation.sample import Sample, assign_folds
+from ohrl.evaluation.sample import Sample, added_number, assign_folds
+from ohrl.evaluation.thresholds import at_thresholds
 from ohrl.evaluation.weighted import weighted
+from ohrl.problem.space import StateSpace
 from ohrl.registry import ESTIMATORS
 
 WORLD = garnet(size=6, actions=3)
@@ -81,6 +84,17 @@ def test_fitted_weights_give_the_policys_visits():
     truth = replace(world, behaviour=np.eye(2)[1 * (world.states[:, 0] >= 5)], rewards=wear).worth()
     assert truth < 0.7 * replace(world, rewards=wear).worth()
     assert score.weight @ log.states[log.source, 0] == pytest.approx(truth, rel=0.05)
+
+
+def test_a_bins_edge_moves_to_where_the_behaviour_jumps():
+    rng, space = np.random.default_rng(0), StateSpace((added_number("x"), added_number("y")))
+    states = rng.normal(size=(20_000, 2))
+    action = 1 * (rng.random(len(states)) < np.where(states[:, 0] > 0.37, 0.9, 0.1))
+    states[::50, 0] = np.nan
+    moved = at_thresholds(bins := Bins.of(space, states, 32), space, states, action)
+    assert np.abs(moved.edges[0] - 0.37).min() < 0.002 < np.abs(bins.edges[0] - 0.37).min()
+    assert np.array_equal(moved.edges[1], bins.edges[1])
+    assert (np.diff(moved.edges[0, 1:]) > 0).all()
 
 
 def test_the_weighted_estimates_match_their_definitions():

@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ohrl.arrays import Bools, Floats, Ints, group
+from ohrl.arrays import Bools, Floats, Ints
 from ohrl.errors import InputError
 from ohrl.evaluation.choices import Choices
 from ohrl.evaluation.sample import Added, Sample
 from ohrl.learners.learner import learn
 from ohrl.logs.counts import Counts
-from ohrl.logs.folds import units
+from ohrl.logs.folds import thinned
 from ohrl.logs.log import Log, Transitions
 from ohrl.options import Draft, Options
 from ohrl.parallel import Workers
@@ -140,20 +140,13 @@ def refitted(
     if not fold.any():
         raise InputError("the policy was fitted on this log's only row; give another log")
 
-    def others(k: int) -> Log:
-        rows = fold != k
-        if training.size >= np.count_nonzero(rows):
-            return log[rows]
-        unit = group(units(log))[1]
-        place = np.random.default_rng([seed, 4]).permutation(unit.max() + 1)[unit]
-        return log[rows & (place <= np.sort(place[rows])[training.size - 1])]
-
     learned: list[tuple[list[Floats], bool]] = []
     with progress("folds fitted", count, learned.__len__):
         job = partial(
             _learned, training.learn, list(derived.values()), replace(sample.log, reading=None)
         )
-        learned.extend(workers.map(job, map(others, range(count))))
+        parts = (thinned(log[fold != k], training.size, seed) for k in range(count))
+        learned.extend(workers.map(job, parts))
     chances, drafts = zip(*learned, strict=True)
     fewer = training.size > 2 * len(log)
     return [np.array(each) for each in zip(*chances, strict=True)], fewer or any(drafts)

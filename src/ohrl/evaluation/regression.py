@@ -12,6 +12,7 @@ from ohrl.boosting.booster import Booster, Schedule
 from ohrl.boosting.contrasts import action_contrasts
 from ohrl.boosting.losses import LogisticLoss, Loss, SquaredLoss, class_chances, own_fold
 from ohrl.evaluation.sample import Sample
+from ohrl.evaluation.thresholds import at_thresholds
 
 _SCHEDULE = Schedule(rate=0.4, patience=3, subsample=0.8)
 _MOST_ROWS = 100_000
@@ -40,7 +41,8 @@ class Regressions:
         )
         self._folds = [np.flatnonzero(self._fold == k) for k in range(self._fold.max() + 1)]
         most = min(max(len(rows) // _ROWS_PER_BIN, 16, max(sample.space.sizes) + 1), MOST_BINS)
-        self._bins = Bins.of(sample.space, sample.points[self._source], most)
+        space, points = sample.space, sample.points[self._source]
+        self._bins = at_thresholds(Bins.of(space, points, most), space, points, self._action)
         self._codes = self._bins.encode(sample.space, sample.points)
         self._terms, self._owner = self._linear_terms()
         self._many_labels = [

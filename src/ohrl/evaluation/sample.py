@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ohrl.arrays import Bools, Floats, Ints, States, group, sum_by
 from ohrl.evaluation.fingerprint import row_hashes
-from ohrl.logs.folds import units
+from ohrl.logs.folds import dealt, units
 from ohrl.logs.log import Log
 from ohrl.problem.labels import Labels
 from ohrl.problem.space import StateSpace, Variable
@@ -160,10 +160,8 @@ def assign_folds(log: Log, count: int, seed: int) -> Ints:
     unit = units(replace(log, group=None) if _names_groups(log) else log)
     content = np.zeros(unit.max() + 1, dtype=np.uint64)
     np.add.at(content, unit, row_hashes(log))
-    order = np.argsort(content, kind="stable")
-    fold = np.empty(len(order), dtype=np.int64)
-    fold[order[np.random.default_rng([seed, 3]).permutation(len(order))]] = np.arange(len(order))
-    return fold[unit] % count
+    rank = np.argsort(np.argsort(content, kind="stable"))
+    return dealt(rank[unit], count, seed)
 
 
 def _names_groups(log: Log) -> bool:

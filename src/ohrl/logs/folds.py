@@ -4,7 +4,7 @@ from math import ceil
 
 import numpy as np
 
-from ohrl.arrays import Ints
+from ohrl.arrays import Ints, group
 from ohrl.logs.log import Log
 
 FEWEST_UNITS = 10
@@ -18,8 +18,8 @@ def units(log: Log) -> Ints:
     nearly independent.
     """
     for labels in (log.group, np.arange(len(log)) if log.episode is None else log.episode):
-        if labels is not None:
-            distinct, unit = np.unique(labels, return_inverse=True)
+        if labels is not None and len(labels):
+            distinct, unit = group(labels - labels.min())
             if len(distinct) >= FEWEST_UNITS:
                 return unit
     return np.arange(len(log)) // ceil(len(log) / _STRETCHES)
@@ -27,7 +27,11 @@ def units(log: Log) -> Ints:
 
 def folds(log: Log, count: int, seed: int) -> Ints:
     """Each transition's fold, of at most `count`. The units are dealt at random."""
-    unit = units(log)
+    return dealt(units(log), count, seed)
+
+
+def dealt(unit: Ints, count: int, seed: int) -> Ints:
+    """The fold of each of these units, which are numbered from 0. The folds get equally many."""
     order: Ints = np.random.default_rng([seed, count]).permutation(unit.max() + 1)
     return order[unit] % count
 
