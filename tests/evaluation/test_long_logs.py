@@ -153,6 +153,12 @@ def test_trees_learn_from_the_sample_and_all_rows_score_them(shorten_logs):
     assert result.cross_fitted and result.transitions == 20_000
 
 
+def test_too_many_states_and_actions_are_refused(monkeypatch):
+    monkeypatch.setattr("ohrl.evaluation.judge._MOST_PAIRS", 50)
+    with pytest.raises(ohrl.InputError, match="limit of a verdict is 50"):
+        ohrl.evaluate(RULE, WORLD.log(20, 0))
+
+
 def test_linear_lspi_learns_from_every_row(shorten_logs):
     shorten_logs()
     assert ohrl.fit(machine().log(200, 0), shrink=0).logged.sum() == 8_000

@@ -1,3 +1,4 @@
+import gzip
 from dataclasses import replace
 
 import numpy as np
@@ -149,6 +150,26 @@ def test_text_is_cut_between_rows_and_they_keep_their_numbers(tmp_path, caplog):
         streamed(path, problem())
 
 
+@pytest.mark.parametrize("afresh", [False, True])
+def test_small_files_are_linked_together(tmp_path, afresh):
+    frame = stepwise(steps(0, 300))
+    for k, part in enumerate(frame.iter_slices(10)):
+        first = pl.col("episode", "time").first()
+        part.with_columns(pl.col("episode", "time") - first * afresh).write_csv(
+            tmp_path / f"{k}.csv"
+        )
+    expected = Counts.of(ohrl.read_log(tmp_path, problem()))
+    assert_same(count_logs(tmp_path, problem(), shard_rows=150), expected)
+
+
+def test_a_long_gzip_file_is_unpacked_and_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr("ohrl.tables.shards._MOST_GZIP_BYTES", 100)
+    (path := tmp_path / "log.csv.gz").write_bytes(gzip.compress(steps(0).write_csv().encode()))
+    expected = Counts.of(ohrl.read_log(path, problem()))
+    monkeypatch.setattr(stream, "read_log", None)
+    assert_same(count_logs(path, problem()), expected)
+
+
 def test_a_frame_is_cut_into_shards_too():
     frame = shuffled(stepwise(steps(0)))
     assert_same(count_logs(frame, problem()), Counts.of(ohrl.read_log(frame, problem())))
@@ -168,6 +189,9 @@ def test_counts_give_up_their_marks_and_then_themselves_when_cells_are_too_many(
     assert streamed(frame, problem()).counts is None
     needed = streamed(frame, problem(), wanted=replace(SHORT, all_counts=True))
     assert len(needed.counts.source) == cells
+    monkeypatch.setattr("ohrl.logs.summary._MOST_NEEDED_CELLS", cells - 1)
+    with pytest.raises(InputError, match="distinct transitions, which is the limit"):
+        streamed(frame, problem(), wanted=replace(SHORT, all_counts=True))
 
 
 def unknown(name, every):

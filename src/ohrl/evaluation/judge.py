@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 import numpy as np
 
 from ohrl.arrays import Bools, Floats, Ints
+from ohrl.errors import InputError
 from ohrl.evaluation.candidates import choices_of
 from ohrl.evaluation.choices import Choices
 from ohrl.evaluation.condensed import Trace
@@ -26,6 +27,7 @@ from ohrl.registry import ESTIMATORS
 _MOST_INSTABILITY = 2 / np.pi
 """What choosing between two tied actions adds to the variance of a cross-validated gain."""
 _CONTENDERS = 3
+_MOST_PAIRS = 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,7 @@ class Judge:
         """The judge of a sample, adjusted for any confounders that it holds."""
         adjusted_for: list[str] = []
         while True:
+            _check_size(sample)
             model, kind = next(_suited(sample))
             if (found := next_confounder(estimator := kind(sample, shrink, seed))) is None:
                 return cls(model, estimator, adjusted_for)
@@ -109,6 +112,7 @@ class Judge:
         """
         if not Counted.suits(sample := trace.condensed):
             return None
+        _check_size(sample)
         estimator = Counted(sample, shrink)
         clear = next_confounder(trace.models(estimator), strict=True) is None
         return cls("counts", estimator, [], trace) if clear else None
@@ -234,6 +238,14 @@ class Judge:
             return None
         lead = gain.low if gain.verdict == "better" else gain.high
         return Difference.of(self.sample, one.score, other.score).robustness(lead) if lead else 0.0
+
+
+def _check_size(sample: Sample) -> None:
+    if (pairs := len(sample.state) * len(sample.log.problem.actions)) > _MOST_PAIRS:
+        raise InputError(
+            f"the log's states, counted in each fold, times its actions are {pairs:,}, and the "
+            f"limit of a verdict is {_MOST_PAIRS:,}; merge actions, or use fewer rows"
+        )
 
 
 def _suited(sample: Sample) -> Iterator[tuple[str, type[Estimator]]]:

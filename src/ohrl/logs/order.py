@@ -104,6 +104,8 @@ def sort_order(
         if unbroken or times is None:
             return spans(starts[runs], np.diff(starts, append=len(episode))[runs])
     keys = {"episode": episode, "time": times}
+    if times is not None and not untimed.any() and (times[1:] >= times[:-1]).all():
+        del keys["time"]  # as in a log that is written while its episodes run side by side
     if closing.any():
         keys = {"episode": episode, "untimed": untimed, "time": times, "closing": closing}
     order = pl.DataFrame(keys).select(pl.arg_sort_by(list(keys), maintain_order=True))

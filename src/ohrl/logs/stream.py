@@ -27,6 +27,7 @@ from ohrl.logs.episodes import Reader
 from ohrl.logs.fields import expected_columns, uses_other_rows
 from ohrl.logs.log import Log
 from ohrl.logs.minari import is_minari
+from ohrl.logs.order import FILE_BITS
 from ohrl.logs.read import link_log, linked, read_log
 from ohrl.logs.read_rows import read_rows
 from ohrl.logs.rows import Rows
@@ -37,7 +38,7 @@ from ohrl.parallel import Workers
 from ohrl.problem.problem import Problem
 from ohrl.problem.space import STEP
 from ohrl.progress import progress
-from ohrl.tables.shards import Shard, shards
+from ohrl.tables.shards import Shard, shards, unpacked
 from ohrl.tables.sources import Source, names_of, sources
 from ohrl.tables.table import note_skipped
 from ohrl.words import plural
@@ -61,19 +62,26 @@ def summarise(
     uncut = any(map(is_minari, tables)) or problem.log.stages or uses_other_rows(problem)
     if uncut or (alone and wanted.rows == inf):
         return LogSummary.of(read_log(tables, problem), wanted)
-    parts = [
-        shard
-        for file, (table, name) in enumerate(zip(tables, names_of(tables), strict=True))
-        for shard in shards(table, name, file, SHARD_ROWS)
-    ]
-    short = sum(part.size for part in parts) <= _FEW_SHARDS * SHARD_ROWS
-    if len(parts) == 1 or (alone and short):
-        return LogSummary.of(read_log(tables, problem), wanted)
+    with TemporaryDirectory(prefix="ohrl-") as folder:
+        parts = []
+        for file, (table, name) in enumerate(zip(tables, names_of(tables), strict=True)):
+            plain = table if workers.scheduler else unpacked(table, Path(folder, str(file)))
+            parts += shards(plain, name, file, SHARD_ROWS)
+        short = sum(part.size for part in parts) <= _FEW_SHARDS * SHARD_ROWS
+        if len(parts) == 1 or (alone and short):
+            return LogSummary.of(read_log(tables, problem), wanted)
+        return _streamed(parts, problem, wanted, workers, short)
+
+
+def _streamed(
+    parts: list[Shard], problem: Problem, wanted: Wanted, workers: Workers, short: bool
+) -> LogSummary:
+    """Pass over the shards, presuming less each time that something is refuted."""
     presumed = Presumed()
     while True:
         found = survey(parts, problem, presumed, workers)
         try:
-            run = _Pass(problem, found, found.reader, found.rows // SHARD_ROWS + 1)
+            run = _Pass(problem, found, found.reader, sum(found.sizes) // SHARD_ROWS + 1)
             return run.summary(parts, wanted, workers, short)
         except _Refuted as refuted:
             presumed = replace(found.presumed, **{str(refuted): False})
@@ -85,17 +93,18 @@ class _Refuted(Exception):
 
 @dataclass(frozen=True)
 class _Result:
-    """What comes back from one shard or pile."""
+    """What comes back from some shards, or from a pile."""
 
     totals: Totals
     tally: Tally
     piles: dict[int, Rows] = field(default_factory=dict)
     """The rows whose episodes may go on in other shards."""
     own: Ints = field(default_factory=_NO_KEYS.copy)
-    """The keys of the episodes that were presumed to lie in this shard alone."""
+    """The keys of the episodes that were presumed to lie in these shards alone."""
     edges: Ints = field(default_factory=_NO_KEYS.copy)
-    """Those of its first and last."""
-    skipped: tuple[str, ...] = ()
+    """Those of their first and last."""
+    skipped: Sequence[tuple[str, ...]] = ()
+    """What each shard holds besides its rows."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +121,7 @@ class _Pass:
         self, parts: list[Shard], wanted: Wanted, workers: Workers, short: bool
     ) -> LogSummary:
         """The summary. All the rows are brought together if they are `short`, or are needed."""
-        problem, layout, rows = self.reader.problem, self.reader.layout, self.survey.rows
+        problem, layout, rows = self.reader.problem, self.reader.layout, sum(self.survey.sizes)
         open_ends = not layout.episodic and bool(problem.log.ends or must_ask(problem, layout))
         unjudged = open_ends and problem.log.ends != "cut" and not problem.space.discrete
         if short or unjudged or rows <= wanted.rows:
@@ -141,7 +150,7 @@ class _Pass:
     ) -> tuple[tuple[Totals, list[tuple[str, ...]]], Tally]:
         """Take in every shard, and then every pile. Also gives what each shard left out."""
         totals, tally, skipped = Totals(gathering), Tally(), list[tuple[str, ...]]()
-        together = self.survey.presumed.together
+        together, tasks = self.survey.presumed.together, _gathered(parts, self.survey.sizes)
         with (
             TemporaryDirectory(prefix="ohrl-") as folder,
             progress("parts read", len(parts), skipped.__len__),
@@ -149,13 +158,13 @@ class _Pass:
             # Each task is told what the totals still gather at the time that it is sent.
             chunks = (
                 chunk
-                for some in batches(len(parts), len(parts) if together else _MOST_WAITING)
-                for chunk in workers.map(self._shard, ((p, totals.gathering) for p in parts[some]))
+                for some in batches(len(tasks), len(tasks) if together else _MOST_WAITING)
+                for chunk in workers.map(self._task, ((t, totals.gathering) for t in tasks[some]))
             )
             for chunk in _verified(chunks) if together and self.reader.layout.ordered else chunks:
                 totals.add(chunk.totals)
                 tally += chunk.tally
-                skipped.append(chunk.skipped)
+                skipped += chunk.skipped
                 for pile, rows in chunk.piles.items():
                     with writing(path := Path(folder, f"{pile:09}")), path.open("ab") as file:
                         pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
@@ -182,13 +191,19 @@ class _Pass:
             rows = replace(rows, times={k: t for k, t in rows.times.items() if k in orders})
         return rows, fields.table.sheet.skipped
 
-    def _shard(self, task: tuple[Shard, Gathering]) -> _Result:
-        """The totals of the shard's own episodes, and its other rows by pile."""
-        (shard, gathering), found = task, self.survey
-        rows, skipped = self._rows(shard)
-        if rows is None or not self.reader.layout.ordered:
+    def _task(self, task: tuple[list[Shard], Gathering]) -> _Result:
+        """The totals of some shards' own episodes, and their other rows by pile."""
+        (parts, gathering), found, layout = task, self.survey, self.reader.layout
+        read, skipped = zip(*map(self._rows, parts), strict=True)
+        held = [(part.file, rows) for part, rows in zip(parts, read, strict=True) if rows]
+        rows = Rows.joined([rows for _, rows in held]) if held else None
+        if rows is None or not layout.ordered:
             return replace(self._linked(rows, gathering), skipped=skipped)
-        keys, lengths = id_keys(rows.episode, shard.file, len(rows))
+        runs = [id_keys(some.episode, file, len(some)) for file, some in held]
+        keys, lengths = map(np.concatenate, zip(*runs, strict=True))
+        if found.presumed.together:  # an id means another episode in a file that numbers afresh
+            numbering = [layout.numbering[file] for file, _ in held]
+            keys = keys + (np.repeat(numbering, [len(run[0]) for run in runs]) << FILE_BITS)
         split = found.splits(keys)
         aside = np.repeat(split, lengths)
         spread = keys[split] * 2654435761 >> 16  # even if the ids have a stride
@@ -229,6 +244,18 @@ class _Pass:
         pieces = log.episode if log.group is None else log.group  # those of one episode with gaps
         starts = np.flatnonzero(np.diff(pieces, prepend=-1))
         return np.repeat(log.row[starts], np.diff(starts, append=len(log)))
+
+
+def _gathered(parts: list[Shard], sizes: list[int]) -> list[list[Shard]]:
+    """The shards in runs, so that small files are linked together."""
+    tasks, rows = list[list[Shard]](), inf
+    for part, size in zip(parts, sizes, strict=True):
+        if rows + size > SHARD_ROWS / 4:
+            tasks.append([])
+            rows = 0
+        tasks[-1].append(part)
+        rows += size
+    return tasks
 
 
 def _verified(chunks: Iterator[_Result]) -> Iterator[_Result]:

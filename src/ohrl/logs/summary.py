@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ohrl.errors import InputError
 from ohrl.logs.coding import with_unknowns
 from ohrl.logs.counts import Counts
 from ohrl.logs.endings import unflagged_ends
@@ -23,6 +24,7 @@ from ohrl.words import plural
 
 SAMPLE_ROWS = 1_000_000
 MOST_CELLS = 2_000_000
+_MOST_NEEDED_CELLS = 25_000_000
 _MANY_GROUPS = 1_000
 """The sample is of whole groups if it then holds so many, and otherwise of whole episodes."""
 _SPARE = 1.25
@@ -162,6 +164,11 @@ class Totals:
         needed = wanted.all_counts or gathering.open_ends
         if len(self.counts[0].source) > MOST_CELLS and not needed:
             self.gathering, self.counts = replace(gathering, counting=False), []
+        elif len(self.counts[0].source) > _MOST_NEEDED_CELLS:
+            raise InputError(
+                f"the log has over {_MOST_NEEDED_CELLS:,} distinct transitions, which is the limit "
+                "of a table; use fewer variables or values, or --learner trees"
+            )
 
     def summary(
         self, problem: Problem, reading: Reading | None, layout: LogLayout | None = None

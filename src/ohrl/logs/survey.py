@@ -1,5 +1,6 @@
 """What must be known of a whole log before any shard is linked: its layout, labels and episodes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,7 +40,8 @@ class Survey:
 
     presumed: Presumed
     reader: Reader
-    rows: int
+    sizes: list[int]
+    """The rows of each shard."""
     spellings: dict[str | None, frozenset[str]]
     """The texts of the undeclared labels that were met, if some shard's cells are all text."""
     date_orders: frozenset[str] | None
@@ -58,20 +60,17 @@ class Survey:
 def survey(parts: list[Shard], problem: Problem, presumed: Presumed, workers: Workers) -> Survey:
     """Survey as much as is not presumed. The first and the last shard may refute some of that."""
 
-    def surveyed(
-        shards: list[Shard], presumed: Presumed, repeats: "Repeats"
-    ) -> list["_ShardSurvey"]:
-        found = []
+    def surveyed(shards: list[Shard], presumed: Presumed) -> Iterator["_ShardSurvey"]:
         for each in workers.map(partial(_survey, problem=problem, presumed=presumed), shards):
             repeats.add(each.episodes)
-            found.append(replace(each, episodes=each.episodes[:0]))
-        return found
+            yield replace(each, episodes=each.episodes[:0])
 
     repeats = Repeats()
-    first, last = surveyed([parts[0], parts[-1]], Presumed(False, False), repeats)
-    ambiguous = len(_date_orders([first, last]) or ()) > 1
-    presumed = Presumed(presumed.labels and not ambiguous, presumed.together and not first.mixed)
-    found = [first, *surveyed(parts[1:-1], presumed, repeats), last]
+    (first,) = surveyed(parts[:1], Presumed(labels=False, together=False))
+    together = presumed.together and not first.mixed
+    (last,) = surveyed(parts[-1:], Presumed(labels=False, together=together))
+    presumed = Presumed(presumed.labels and not (first.ambiguous and last.ambiguous), together)
+    found = [first, *surveyed(parts[1:-1], presumed), last]
     layout = LogLayout.of([each.head for each in found if each.head], problem.horizon)
     labels = [each.labels for each in found if each.labels is not None]
     spellings = {
@@ -79,8 +78,10 @@ def survey(parts: list[Shard], problem: Problem, presumed: Presumed, workers: Wo
         for name in labels[0]
         if presumed.labels and any(part.lines or part.rows is None for part in parts)
     }
-    reader, rows = reader_for(problem, layout, labels), sum(each.rows for each in found)
-    return Survey(presumed, reader, rows, spellings, _date_orders(found), *repeats.found())
+    reader, sizes = reader_for(problem, layout, labels), [each.rows for each in found]
+    fitting = [each.date_orders for each in found if each.date_orders is not None]
+    orders = frozenset.intersection(*fitting) if fitting else None
+    return Survey(presumed, reader, sizes, spellings, orders, *repeats.found())
 
 
 class Repeats:
@@ -148,40 +149,45 @@ class _ShardSurvey:
     """The rows of some episode stand apart."""
     labels: Undeclared | None = None
     date_orders: frozenset[str] | None = None
+    ambiguous: bool = False
+    """Those orders give different dates."""
 
 
 def _survey(shard: Shard, problem: Problem, presumed: Presumed) -> _ShardSurvey:
-    """Survey what is not presumed, from as few columns as will do."""
+    """Survey what is not presumed, from as few rows and columns as will do."""
     starts, none = not (shard.rows and shard.rows.start), np.zeros(0, dtype=np.int64)
     if presumed == Presumed() and not starts:
         return _ShardSurvey(None, shard.size, none)
-    fields = Fields(shard.top(HEAD_ROWS if starts else 1).table(expected_columns(problem)), problem)
-    head = Head.of(fields) if starts else None
-    dated = "time" in fields.optional and is_text(fields.optional["time"]) and not presumed.labels
-    dated &= "episode" in fields.optional or not (fields.next_state or problem.horizon == 1)
+    fields = Fields(shard.top(HEAD_ROWS).table(expected_columns(problem)), problem)
+    head, (orders, ambiguous) = Head.of(fields) if starts else None, _date_orders(fields)
     if shard.rows is not None:
         keys = ["episode"] * ("episode" in fields.optional and not presumed.together)
-        closing = dated or not (problem.actions_declared or presumed.labels)
-        keys += ["time"] * dated + ["action", "reward", "state"] * closing
-        categories = any(variable.type == "category" for variable in problem.space)
-        keys += ["state", "next_state"] * (categories and not presumed.labels)
+        if not presumed.labels:
+            keys += ["time", "episode", "next_state"] * ambiguous
+            keys += ["action", "reward", "state"] * (ambiguous or not problem.actions_declared)
+            keys += ["state", "next_state"] * any(v.type == "category" for v in problem.space)
         if not keys:
-            labels: Undeclared | None = None if presumed.labels else {}
-            return _ShardSurvey(head, shard.size, np.array([shard.file]), labels=labels)
+            unneeded: Undeclared | None = None if presumed.labels else {}
+            runs = np.array([shard.file])
+            return _ShardSurvey(head, shard.size, runs, False, unneeded, orders, ambiguous)
         fields = shard_fields(shard, problem, expected_columns(problem, keys))
-    table, orders, labels = fields.table, None, None
-    if dated and len(table) and (time := fields.get("time")) is not None:
-        orders = frozenset(read_times(table, time, fields.closing & table.missing(time)))
+        orders, ambiguous = _date_orders(fields) if "time" in keys else (orders, ambiguous)
+    table, labels, runs = fields.table, None, none
     if not presumed.labels or shard.rows is None:
         labels = {name: [c.sample() for c in held] for name, held in undeclared(fields).items()}
-    runs = none
     if not presumed.together:
         ids = None if (episode := fields.get("episode")) is None else read_ids(table, episode)
         runs = id_keys(ids, shard.file, len(table))[0]
-    episodes = distinct_keys(runs)
-    return _ShardSurvey(head, len(table), episodes, len(episodes) < len(runs), labels, orders)
+    mixed = len(episodes := distinct_keys(runs)) < len(runs)
+    return _ShardSurvey(head, len(table), episodes, mixed, labels, orders, ambiguous)
 
 
-def _date_orders(found: list[_ShardSurvey]) -> frozenset[str] | None:
-    fitting = [each.date_orders for each in found if each.date_orders is not None]
-    return frozenset.intersection(*fitting) if fitting else None
+def _date_orders(fields: Fields) -> tuple[frozenset[str] | None, bool]:
+    """The orders that fit the times, if they are text that sorts the rows; and if they differ."""
+    table, problem, time = fields.table, fields.problem, fields.get("time")
+    if time is None or not is_text(time) or not len(table):
+        return None, False
+    if fields.get("episode") is None and (fields.next_state or problem.horizon == 1):
+        return None, False
+    readings = read_times(table, time, fields.closing & table.missing(time))
+    return frozenset(readings), len(set(map(id, readings.values()))) > 1

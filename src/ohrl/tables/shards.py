@@ -4,7 +4,10 @@ A Parquet file, a Polars frame and a file of plain delimited text are cut into r
 other table is one shard.
 """
 
+import gzip
 import re
+import shutil
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +19,7 @@ import numpy as np
 import polars as pl
 
 from ohrl.errors import InputError, at
+from ohrl.files import writing
 from ohrl.tables.delimited import read_delimited
 from ohrl.tables.formats import (
     as_text,
@@ -35,6 +39,7 @@ _ROW_BYTES = 30
 LEAD_BYTES = 1 << 18
 """So much of a text file shows its separator and its header."""
 _MOST_BYTES = 1 << 25
+_MOST_GZIP_BYTES, _GZIP_RATIO = 1 << 23, 4
 _NOT_DELIMITED = re.compile(rb"(\xef\xbb\xbf)?\s*([\[{]|```)|\x1f\x8b|BZh")
 _BEFORE_QUOTES = np.frombuffer(b',;\t|\n" \xbf', dtype=np.uint8)
 
@@ -65,11 +70,10 @@ class Shard:
         """The number of rows, or a guess at it."""
         if self.rows is not None:
             return len(self.rows)
-        is_file = is_path(self.source) and self.source.is_file()
-        return self.source.stat().st_size // _ROW_BYTES if is_file else 0
+        return _bytes(self.source) * (_GZIP_RATIO if _is_gzip(self.source) else 1) // _ROW_BYTES
 
     def top(self, rows: int) -> "Shard":
-        """A shard that holds about the table's first rows, if those can be read by themselves."""
+        """A shard of about so many of the table's first rows, if they can be read by themselves."""
         if self.lines:
             return replace(self, rows=range(0), lines=replace(self.lines, span=range(0)))
         return self if self.rows is None else replace(self, rows=range(rows))
@@ -116,6 +120,28 @@ def shards(source: Source, name: str, file: int, size: int) -> list[Shard]:
     ]
 
 
+def unpacked(source: Source, folder: Path) -> Source:
+    """A long gzip file as a plain one in this folder, so that it can be cut; else the source."""
+    if not _is_gzip(source) or _bytes(source) <= _MOST_GZIP_BYTES:
+        return source
+    keys = [name for name in source.absolute().parent.parts if "=" in name]
+    with writing(plain := folder.joinpath(*keys, source.stem)):
+        try:
+            with gzip.open(source) as packed, plain.open("wb") as file:
+                shutil.copyfileobj(packed, file, LEAD_BYTES)
+        except (EOFError, gzip.BadGzipFile, zlib.error):  # reading it will say what is wrong
+            return source
+    return plain
+
+
+def _bytes(source: Source) -> int:
+    return source.stat().st_size if is_path(source) and source.is_file() else 0
+
+
+def _is_gzip(source: Source) -> bool:
+    return is_path(source) and source.suffix.lower() == ".gz"
+
+
 def first_rows(source: Source, expected: Collection[str], size: int) -> Table:
     """Read a table; of a Parquet file, only the first `size` rows."""
     if is_path(source) and is_parquet(Path(source)):
@@ -156,7 +182,7 @@ def _wanted(schema: pl.Schema, names: Collection[str], coded: Collection[str]) -
 
 def _text_shards(whole: Shard, size: int) -> list[Shard]:
     """The table in ranges of rows, if it is a long file of delimited text; otherwise as it is."""
-    if whole.size * _ROW_BYTES < 4 * LEAD_BYTES:
+    if _bytes(whole.source) < 4 * LEAD_BYTES:
         return [whole]
     try:
         with whole.source.open("rb") as file:
