@@ -14,6 +14,8 @@ from ohrl.model.mdp import MDP
 from ohrl.model.policy_iteration import ROUNDING
 
 _BLOCK = 256
+_PARTS, _DRIFT_STEP = 16, 1 / 8
+"""A relative sweep takes this many parts of the states; each adds this share of its mean to d."""
 
 
 class SparseRows(NamedTuple):
@@ -31,10 +33,6 @@ class SparseRows(NamedTuple):
         reward, chances = (np.require(x, np.float64, ("C", "W")) for x in (mdp.reward, rows.data))
         starts, targets = (np.require(x, np.int32, ("C", "W")) for x in (rows.indptr, rows.indices))
         return cls(reward, starts.view(np.uint32), targets.view(np.uint32), chances)
-
-    def part(self, first: int, stop: int) -> "SparseRows":
-        """A view of some consecutive rows."""
-        return self._replace(reward=self.reward[first:stop], starts=self.starts[first : stop + 1])
 
     @classmethod
     def room_for_a_policy(cls, mdp: MDP, precision: DTypeLike) -> "SparseRows":
@@ -64,6 +62,28 @@ def back_up(rows: SparseRows, gamma: float, values: Floats, out: Floats) -> None
             for entry in range(starts[row] - opening, starts[row + 1] - opening):
                 mean += terms[entry]
             out[row] = reward[row] + gamma * mean
+
+
+@compiled(error_model="numpy", fastmath={"reassoc", "nnan", "nsz"})
+def relative_sweep(chain: SparseRows, values: Floats, drift: float) -> tuple[float, float]:
+    """One sweep of relative value iteration, h ← r − d + γPh, in place and part by part.
+
+    The drift d is what all values gain in a sweep. Gives the largest change, and a better d.
+    """
+    reward, starts, targets, chances = chain
+    change, size = 0.0, len(values) // _PARTS + 1
+    backed_up = np.empty(size, values.dtype)
+    for first in range(0, len(values), size):
+        part = values[first : first + size]
+        rows = SparseRows(reward[first:], starts[first:], targets, chances)
+        back_up(rows, 1.0, values, backed_up[: len(part)])
+        total = 0.0
+        for state in range(len(part)):
+            step = backed_up[state] - drift - part[state]
+            part[state] += step
+            change, total = max(change, abs(step)), total + step
+        drift += _DRIFT_STEP * total / len(part)
+    return change, drift
 
 
 @compiled(error_model="numpy")

@@ -18,7 +18,6 @@ Source: Puterman 1994, sections 6.3, 6.5 and 6.6.
 """
 
 from dataclasses import replace
-from itertools import pairwise
 from math import inf
 
 import numpy as np
@@ -33,8 +32,6 @@ from ohrl.model.solution import Solution, Status
 
 _MIXING = 0.85
 """A policy mixes fast if each sweep narrows the range of the changes by this, besides γ."""
-_BLOCKS, _DRIFT_STEP = 16, 1 / 8
-"""A relative sweep takes this many blocks of states; each adds this share of its mean to d."""
 _ROUGH_ROUNDING = 4e-6
 """In single precision, the changes of an evaluation can fall to this share of the first."""
 _ENOUGH_MIXED = 0.4
@@ -124,7 +121,7 @@ class _SweepSolver:
         chain.reward[:] = (self._spare - mean) / scale
         correction, drift = chain.reward.copy(), 0.0
         while True:
-            change, drift = _relative_sweep(chain, correction, drift)
+            change, drift = kernels.relative_sweep(chain, correction, drift)
             if change * scale <= enough / 2:
                 self.values -= self._spare
                 self.values += np.multiply(correction, scale, dtype=np.float64, out=self._spare)
@@ -164,23 +161,6 @@ class _SweepSolver:
         choice = break_ties_toward_goal(self.mdp, self._q, self.choice)
         system = System(self.mdp.follow(choice), self.gamma, factor=True)
         self.values = system.totals(of_choice(self.mdp.reward, choice))
-
-
-def _relative_sweep(chain: kernels.SparseRows, values: Floats, drift: float) -> tuple[float, float]:
-    """One sweep of relative value iteration, h ← r − d + γPh, in place and block by block.
-
-    The drift d is what all values gain in a sweep. Returns the largest change, and a better d.
-    """
-    change, size, blocks = 0.0, len(values), min(_BLOCKS, len(values))
-    for first, stop in pairwise(size * k // blocks for k in range(blocks + 1)):
-        changes = np.empty_like(values[first:stop])
-        kernels.back_up(chain.part(first, stop), 1.0, values, changes)
-        changes -= values[first:stop]
-        changes -= drift
-        values[first:stop] += changes
-        change = max(change, _max_norm(changes))
-        drift += _DRIFT_STEP * float(changes.mean())
-    return change, drift
 
 
 def _solve_in_place(run: _SweepSolver, start: Floats | None, rounds: int) -> Status:
