@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ohrl
-from ohrl.learners import smooth
+from ohrl.dynamics.smooth import planner
 from ohrl.learners.auto import choose
 from ohrl.logs.log import Log
 from ohrl.policy.policy import FALLBACK
@@ -52,7 +52,7 @@ def policy():
 
 @pytest.fixture
 def hasty(monkeypatch):
-    monkeypatch.setattr(smooth, "ROUNDS", 16)
+    monkeypatch.setattr(planner, "ROUNDS", 16)
 
 
 def test_the_default_learns_a_nonlinear_policy_and_its_values(policy):

@@ -11,6 +11,7 @@ from ohrl.evaluation.exact import Exact, trusted_yardstick
 from ohrl.evaluation.simulated import Simulated, simulate
 from ohrl.evaluation.verdict import Gain, headline, verdict_of
 from ohrl.logs.log import Log
+from ohrl.logs.rewards import has_signal
 from ohrl.options import EPISODES
 from ohrl.policy.policy import Policy
 from ohrl.policy.rule import Rule, certain
@@ -111,7 +112,7 @@ def trial(
     elif learn:
         curve = learning_curve(log, learn, policy, in_sample(policy, log))
     limited = episodes is None and simulated is not None and simulated.episodes < EPISODES
-    return Trial(len(log), exact, simulated, curve, limited, short, gain, _has_signal(log))
+    return Trial(len(log), exact, simulated, curve, limited, short, gain, has_signal(log))
 
 
 def _baseline_chances(problem: Problem, states: States) -> Floats:
@@ -125,8 +126,3 @@ def _exact_gain(value: float, other: float) -> Gain:
     """The gain between two exact values: its interval has no width, and rounding is no gain."""
     gain = 0.0 if np.isclose(value, other, rtol=1e-9) else value - other
     return Gain("", value, other, gain, gain, gain, verdict_of(gain, gain))
-
-
-def _has_signal(log: Log) -> bool:
-    """Whether the log can favour a policy: rewards differ, or are not 0 and episodes end."""
-    return bool(np.ptp(log.reward) or (log.reward[0] and log.terminated.any()))

@@ -5,7 +5,7 @@ import numpy as np
 from ohrl.dynamics.behaviour import behaviour_of
 from ohrl.dynamics.factored.stated import check_equations
 from ohrl.dynamics.smooth.fitting import fit_model, obstacle
-from ohrl.dynamics.smooth.planner import ROUNDS, ActorCritic
+from ohrl.dynamics.smooth.planner import ActorCritic
 from ohrl.dynamics.smooth.summary import model_rows
 from ohrl.logs.folds import folds, thinned
 from ohrl.logs.log import Log
@@ -16,8 +16,8 @@ from ohrl.policy.policy import Policy
 
 FEW_VARIABLES = 12
 _FEWEST_ROWS, _PROBED_ROWS = 20, 5_000
-_SHORT_LOG = 2_500
-"""A longer log gives a finer model, which repays up to three times the planning."""
+_DRAFT = 1 / 4
+"""The share of the planning that a draft gets."""
 _PREDICTABLE = 0.5
 """The share of the next numbers' variance, on average, that the present ones must explain."""
 
@@ -49,7 +49,7 @@ def fit_numbers(log: Log, options: Options) -> Policy:
     """The policy that is best in the log's model, as far as the log backs that model."""
     model, notes = fit_model(log, np.random.default_rng(options.seed), options.abstract)
     planner = ActorCritic(model, options.inhibited)
-    planner.improve(round(ROUNDS * np.clip(len(log) / _SHORT_LOG, 1, 9) ** 0.5))
+    planner.improve(_DRAFT if options.draft else 1)
     logged = np.bincount(log.action, minlength=len(log.problem.actions))
     values = NetworkValues(
         planner.critic.scaled(planner.scale, planner.level),
@@ -57,10 +57,10 @@ def fit_numbers(log: Log, options: Options) -> Policy:
         model.density,
         LoggedStates.of(log),
         behaviour_of(log),
-        np.where(model.known, logged / len(log), np.nan),
+        model.known,
         planner.bounds,
         model.stated,
         float(planner.worst),
     )
-    shown, inhibited = {"model": model_rows(model)}, options.inhibited
+    shown, inhibited = {"model": model_rows(model), "draft": options.draft}, options.inhibited
     return Policy(log.problem, values, logged, inhibited=inhibited, notes=notes, fitted=shown)

@@ -128,3 +128,8 @@ def complete_cases(log: Log) -> Log:
 
 def _repeats(log: Log) -> bool:
     return log.weight is None or not (log.weight % 1).any()
+
+
+def has_signal(log: Log) -> bool:
+    """Whether the log can favour a policy: rewards differ, or are not 0 and episodes end."""
+    return bool(np.ptp(log.reward) or (log.reward[0] and log.terminated.any()))

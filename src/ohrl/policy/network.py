@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ohrl.arrays import Floats, States
+from ohrl.arrays import Bools, Floats, States
 from ohrl.dynamics.behaviour import BehaviourTree
 from ohrl.dynamics.smooth.density import Density
 from ohrl.dynamics.smooth.inputs import Encoding
@@ -20,7 +20,7 @@ _BLOCK = 4_096
 _ENCODING = Layout("inputs", "column", "label", "centre", "spread")
 _DENSITY = Layout("density", "centres", "counts")
 _LOGGED = Layout("logged", "states", "taken", "offered", terminal="final")
-_REST = Layout("network", "shares", "bounds", "stated", pessimistic_value="cautious")
+_REST = Layout("network", "known", "bounds", "stated", pessimistic_value="cautious")
 _NEAR = 1e-7
 """A state with a smaller pseudo-count is beyond the log."""
 
@@ -36,8 +36,8 @@ class NetworkValues:
     density: Density
     logged: LoggedStates
     behaviour: BehaviourTree
-    shares: Floats
-    """Each action's share of the log; NaN for one that the model knows nothing of."""
+    known: Bools
+    """The actions of which the model can speak."""
     bounds: Floats
     """V is kept between these two."""
     stated: bool
@@ -53,8 +53,8 @@ class NetworkValues:
             self._block(part) for part in np.split(states, range(_BLOCK, len(states), _BLOCK))
         ]
         q, near = (np.concatenate(part) for part in zip(*blocks, strict=True))
-        backed = ((near > _NEAR) | self.stated)[:, None] & ~np.isnan(self.shares)
-        samples = np.where(backed, np.maximum(np.outer(near, self.shares).round(), 1), 0)
+        backed = ((near.sum(axis=1) > _NEAR) | self.stated)[:, None] & self.known
+        samples = np.where(backed, np.maximum(near.round(), 1), 0)
         logged, place = self.logged, self.logged.places(states)
         return Estimates(
             np.where(backed, q, np.nan),

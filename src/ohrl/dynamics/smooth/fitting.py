@@ -12,6 +12,7 @@ from ohrl.dynamics.factored.stated import check_equations, code_noise, describe_
 from ohrl.dynamics.smooth.density import Density
 from ohrl.dynamics.smooth.inputs import Encoding
 from ohrl.dynamics.smooth.model import ENDING, LAST_REWARD, REWARD, Learned, SmoothModel
+from ohrl.dynamics.smooth.surface import Surface
 from ohrl.dynamics.smooth.table import StepTable
 from ohrl.dynamics.smooth.targets import MOST_CLASSIFIERS, Choice, Number
 from ohrl.errors import InputError
@@ -53,6 +54,7 @@ def fit_model(
     steps = _Learning(log, abstractions.relevant[abstraction], earlier)
     columns, results, table = steps.columns(), steps.results(), steps.table
     states = log.states[np.union1d(log.source, log.target)]
+    encoding, numbers = steps.encoding(table.state, states), table.sizes[table.state] == 0
     model = SmoothModel(
         table,
         abstractions,
@@ -61,11 +63,12 @@ def fit_model(
         columns,
         results,
         steps.offers(),
-        np.bincount(log.action, minlength=len(log.problem.actions)) > 0,
         states,
         log.states[log.source[log.first_steps()]],
         _bounds(log),
-        Density.of(steps.encoding(table.state, states), log.states[log.source]),
+        Surface.of(states, np.flatnonzero(np.isin(table.after, list(columns)) & numbers)),
+        Density.of(encoding, log),
+        Density.of(encoding, log[log.terminated]),
         rng,
     )
     return model, [c.describe(log.problem) for c in contradictions] + steps.notes
@@ -92,6 +95,8 @@ class _Learning:
         self._earlier: dict[Any, Learned] = (
             {**earlier.columns, **earlier.results} if earlier else {}
         )
+        self._encodings: dict[tuple[bytes, bytes], Encoding] = {}
+        """Parts with the same inputs share them, so that a step computes them once."""
         self.statements = stated = check_equations(log)
         self.notes = list(stated.objections)
         used = equations.reads(list(equations.next), equations.reward is not None)
@@ -166,23 +171,31 @@ class _Learning:
         log, table, found = self._log, self.table, {}
         if (ended := log.unexplained_endings()).any():
             rows = ended | ~log.terminated
-            found[ENDING] = self._learned(ENDING, Choice, ended.astype(float), self._arrival, rows)
+            found[ENDING] = self._best(
+                ENDING, Choice, ended.astype(float), rows, self._arrival, self._opening
+            )
         paid = ~np.isnan(log.reward) & (not self.statements.reward)
         if (rows := paid & ~log.terminated).any():
             arrival = np.r_[table.after, table.action, table.noise]
-            found[REWARD] = self._reward(
-                rows, self._opening, arrival, np.r_[self._opening, table.change]
-            )
+            choices = self._opening, arrival, np.r_[self._opening, table.change]
+            found[REWARD] = self._best(REWARD, Number, log.reward, rows, *choices)
         if (rows := paid & log.terminated).any():
             found[LAST_REWARD] = self._learned(LAST_REWARD, Number, log.reward, self._arrival, rows)
         return found
 
-    def _reward(self, rows: Bools, *choices: Ints) -> Learned:
-        """The reward from the first set of inputs, unless a later one is clearly better."""
-        best = self._learned(REWARD, Number, self._log.reward, choices[0], rows)
+    def _best(
+        self,
+        key: str,
+        family: type[Number] | type[Choice],
+        values: Floats,
+        rows: Bools,
+        *choices: Ints,
+    ) -> Learned:
+        """The fit to the first set of inputs, unless a later one is clearly better."""
+        best = self._learned(key, family, values, choices[0], rows)
         for inputs in choices[1:]:
-            if best.errors.mean() > 0.01 * best.logged.std():
-                other = self._learned(REWARD, Number, self._log.reward, inputs, rows)
+            if inputs is not choices[0] and best.errors.mean() > 0.01 * best.logged.std():
+                other = self._learned(key, family, values, inputs, rows)
                 best = other if _better(other, best) else best
         return best
 
@@ -216,6 +229,7 @@ class _Learning:
     ) -> Learned:
         """Fit `values` to the `inputs` columns on these rows, warm-started from an earlier fit."""
         encoding, start = self.encoding(inputs, self._rows[rows]), {}
+        encoding = self._encodings.setdefault((inputs.tobytes(), rows.tobytes()), encoding)
         if (earlier := self._earlier.get(key)) and np.array_equal(
             earlier.encoding.column, encoding.column
         ):

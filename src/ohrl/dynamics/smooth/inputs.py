@@ -12,7 +12,7 @@ _FEW_LABELS, _MOST_LABELS = 8, 32
 """An ordered column with few labels also has an indicator for each. Rare labels have none."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Encoding:
     """Each input is a column's value, or an indicator of one of its labels."""
 

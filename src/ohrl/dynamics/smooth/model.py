@@ -4,13 +4,13 @@ A step fills a row of a `StepTable` from left to right: the noise, the next numb
 labels, and then the chance of an ending and the reward. A part follows its equation if it has one,
 and a variable stays as it is where the hierarchy calls it irrelevant.
 
-The *samples* behind an outcome are the lesser of two counts: the logged states near its own, and
+The *samples* behind an outcome are the lesser of two counts: the logged steps near its own, and
 the n for which 1 / √(1 + n) is the largest standard error of any part, over that part's own
 deviation.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -20,12 +20,15 @@ from ohrl.dynamics.model import DynamicsModel, Successors
 from ohrl.dynamics.smooth.density import Density
 from ohrl.dynamics.smooth.inputs import Encoding
 from ohrl.dynamics.smooth.process import Singles
+from ohrl.dynamics.smooth.surface import Surface
 from ohrl.dynamics.smooth.table import StepTable
 from ohrl.dynamics.smooth.targets import Choice, Number
 from ohrl.problem.problem import Availability, Problem
 
 REWARD, LAST_REWARD, ENDING = "the reward", "the reward at an ending", "the ending"
 _NEGLIGIBLE = 1e-4
+_ALIKE = 1 / 30
+"""The chance that two endings are of one kind, however far apart they lie."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Learned:
         """Each logged value's held-out error; for a label, the chance of drawing another."""
         return self.distribution.errors(self.logged)
 
-    def chance(self, rows: Floats) -> Singles:
+    def chance(self, rows: Floats) -> Floats:
         """The probability that an event happens."""
         assert isinstance(self.distribution, Choice)
         return self.distribution.chance_of_one(self.encoding(rows))
@@ -65,15 +68,19 @@ class SmoothModel(DynamicsModel):
     """`REWARD`, `LAST_REWARD` and `ENDING`, where they are learned."""
     offers: dict[int, Learned]
     """For an action that a simulator's mask has withheld, whether it is offered."""
-    tried: Bools
     states: States
     """The logged ones."""
     starts: States
     """Those in which episodes began."""
     bounds: Floats
     """Each variable's least value, and in a second row its greatest."""
+    surface: Surface
     density: Density
+    endings: Density
+    """That of the states from which an episode ended."""
     rng: np.random.Generator
+    by_action: bool = True
+    """Only the nearby steps of the same action count as samples."""
 
     @property
     def problem(self) -> Problem:
@@ -87,14 +94,20 @@ class SmoothModel(DynamicsModel):
         steered = any(np.isin(inputs, self.table.action).any() for inputs in noise)
         return not self.results and len(self.columns) == len(noise) and not steered
 
-    @property
+    @cached_property
     def known(self) -> Bools:
         """The actions of which it can speak."""
-        return self.tried | self.stated
+        return np.asarray(self.density.counts.any(axis=0) | self.stated)
+
+    def strangeness(self, states: States) -> Singles:
+        """The chance that no logged ending was like one from each state. Any of them may be."""
+        return np.asarray(
+            np.exp(-self.endings(states).sum(axis=1) - _ALIKE * self.endings.counts.sum())
+        )
 
     def availability(self, states: States) -> Availability:
         """What the rules allow in these states, under the mask that the simulator would show."""
-        mask = np.ones((len(states), len(self.tried)), dtype=bool) if self.offers else None
+        mask = np.ones((len(states), len(self.known)), dtype=bool) if self.offers else None
         for action, offered in self.offers.items():
             assert mask is not None
             mask[:, action] = offered.chance(states) > 0.5
@@ -114,7 +127,7 @@ class SmoothModel(DynamicsModel):
             self, states[row], action, relevant[availability.regime[row], action], uniforms
         )
         chances, rewards = step.endings(), step.rewards()
-        near = np.inf if self.stated else self.density(states)[row]
+        near = np.inf if self.stated else self._near(states, row, action)
         samples: Floats = np.minimum(near, np.maximum(1 / (step.doubt**2 + 1e-12) - 1, 0))
         defined = np.isfinite(step.after).all(axis=1, keepdims=True) & np.isfinite(rewards)
         pair, ended = np.nonzero((chances > 0) & defined)
@@ -129,13 +142,18 @@ class SmoothModel(DynamicsModel):
             ended > 0,
         )
 
+    def _near(self, states: States, row: Ints, action: Ints) -> Singles:
+        """The logged steps near each pair's state, were every action as common there as its own."""
+        counts = self.density(states)
+        return counts[row, action] * self.known.sum() if self.by_action else counts.sum(axis=1)[row]
+
     def _uniforms(self, count: int) -> Floats:
-        """Random numbers for `count` steps: two for each learned column, and two for the reward.
+        """Random numbers for `count` steps: two for each learned column.
 
         The next numbers share their first, so that their noise comes from one logged step, and
         keeps its correlation.
         """
-        uniforms = self.rng.random((count, len(self.columns) + 1, 2))
+        uniforms = self.rng.random((count, len(self.columns), 2))
         numbers = np.flatnonzero(self.table.sizes[list(self.columns)] == 0)
         uniforms[:, numbers, 0] = self.rng.random((count, 1))
         return uniforms
@@ -150,6 +168,7 @@ class _DrawnStep:
         self._model, self.states, self._action, self._uniforms = model, states, action, uniforms
         self.after, self.doubt, table = states.copy(), np.zeros(len(states)), model.table
         self._rows, problem = table.opening(states, action, relevant), model.problem
+        self._inputs = cache(partial(Encoding.__call__, table=self._rows))
         for j in table.noise:
             self._rows[:, j] = self._value(j, 0, (0, table.sizes[j] - 1))
         self._noise = table.noise_frame(self._rows)
@@ -163,6 +182,7 @@ class _DrawnStep:
                 table.record(self._rows, np.nan_to_num(self.after), relevant)
             value = self._value(column, states[:, j], model.bounds[:, j])
             self.after[:, j] = np.where(relevant[:, j], value, states[:, j])
+        model.surface.project(self.after)
         self._filled = np.where(np.isfinite(self.after), self.after, states)
         table.record(self._rows, self._filled, relevant)
 
@@ -172,7 +192,7 @@ class _DrawnStep:
         """Draw a learned column in every row, and raise `doubt` to that of the draw."""
         learned, size = self._model.columns[column], self._model.table.sizes[column]
         uniforms = self._uniforms[:, list(self._model.columns).index(column)]
-        value, doubt = learned.distribution.draw(learned.encoding(self._rows), uniforms)
+        value, doubt = learned.distribution.draw(self._inputs(learned.encoding), uniforms)
         self.doubt, value = np.maximum(self.doubt, doubt), value + learned.relative * before
         if isinstance(learned.distribution, Choice):
             return np.asarray(value % size)
@@ -194,8 +214,8 @@ class _DrawnStep:
             found.append(model.problem.equations.rewards(*steps))
         for name in (REWARD, LAST_REWARD):
             if learned := model.results.get(name):
-                x, uniforms = learned.encoding(self._rows), self._uniforms[:, -1]
-                value, doubt = learned.distribution.draw(x, uniforms, noisy=False)
+                assert isinstance(learned.distribution, Number)
+                value, doubt = learned.distribution.mean(self._inputs(learned.encoding))
                 self.doubt = self.doubt if found else np.maximum(self.doubt, doubt)
                 found.append(value.clip(learned.logged.min(), learned.logged.max()))
         return np.column_stack([found[0], found[-1]])

@@ -3,14 +3,16 @@
 Problem: a policy for states with numbers, which may be far from linear.
 Model: two small networks, the critic for V(s) and the actor for each action's advantage A(s, a).
 Method: each round follows about a hundred paths for a few steps, from the logged starts and from
-around the other logged states, by a softmax of A. At each step the model is asked about all
-actions, and the networks are then trained toward
+around the other logged states, the rare ones first, by a softmax of A. At each step the model is
+asked about all actions, and the networks are then trained toward
 
     Q(s, a) = r + γ V(s′),    A(s, a) ← Q(s, a) − Σ π(b | s) Q(s, b),    V(s) ← the λ-return
 
 Caution: an outcome with n samples behind it *halts* with probability ε / (ε + n), and is then worth
-as little as the worst states on the paths. A planner with a `bonus` is optimistic instead: it adds
-that over √(1 + n) to the reward, and halting is worth as much as the best states.
+as little as the worst states on the paths.
+Optimism, for a planner with a `bonus`: a step earns a share of it that grows as log(1 / n), so the
+policy keeps going once it has left the log. Only where n is faint does it halt, and is then worth
+`hope`. An ending unlike the logged ones may pay the most that any has paid or cost.
 Stopping rule: a fixed number of rounds, with a learning rate that falls to 0.
 Guarantee: none; it finds a local optimum of the model. V stays within what the rewards allow.
 Source: expected Sarsa(λ) (Sutton and Barto 2018); the pessimistic MDP of MOReL (Kidambi et al.
@@ -24,19 +26,23 @@ import numpy as np
 
 from ohrl.arrays import Bools, Floats, States
 from ohrl.dynamics.model import Successors
-from ohrl.dynamics.smooth.model import SmoothModel
+from ohrl.dynamics.smooth.model import LAST_REWARD, SmoothModel
 from ohrl.dynamics.smooth.network import Network
 from ohrl.dynamics.smooth.process import Singles
 from ohrl.dynamics.smooth.returns import Chooser, discount, effective_horizon
 
-ROUNDS = 80
+ROUNDS = 64
 """Enough to plan from scratch."""
-_PATHS, _STEPS, _LAMBDA = 128, 16, 0.8
-_EPOCHS, _BATCH, _CRITIC_RATE, _ACTOR_RATE = 2, 128, 6e-3, 4e-3
-_TEMPERATURE, _RANDOM = 0.6, 0.05
-"""That of the softmax, in mean absolute advantages; and the share of random actions, which
+_SHORT_LOG = 2_500
+"""A longer log gives a finer model, which repays up to three times the rounds."""
+_PATHS, _STEPS, _LAMBDA = 160, 16, 0.85
+_EPOCHS, _BATCH, _CRITIC_RATE, _ACTOR_RATE = 2, 160, 6e-3, 4e-3
+_TEMPERATURE, _RANDOM = 0.5, 0.05
+"""That of the softmax, in typical advantages; and the share of random actions, which
 makes the policy keep a margin from any cliff."""
 _EPSILON, _CLOSE = 0.002, 0.3
+_FAINT, _PLENTY = 1e-10, 100
+"""The bonus is whole at the first count, and fades out past the second."""
 _FROM_STARTS, _JITTER = 0.3, 0.1
 """The share of the paths that begin in a logged start; and how many standard deviations from a
 logged state the others do."""
@@ -65,11 +71,11 @@ class ActorCritic:
     def __init__(self, model: SmoothModel, inhibited: bool = True) -> None:
         self._rng, self._inhibited, inputs = model.rng, inhibited, len(model.density.encoding)
         self.critic = Network.random(inputs, 1, self._rng)
-        self.actor = Network.random(inputs, len(model.tried), self._rng)
+        self.actor = Network.random(inputs, len(model.known), self._rng)
         self.level, self.scale, self.unit = 0.0, 0.0, 0.0
         """V is `level` + `scale` × the critic's output, and A is `unit` × the actor's."""
-        self.worst, self.best, self.bonus = 0.0, 0.0, 0.0
-        self._rewards = np.zeros(2)
+        self.worst, self.hope, self.bonus = 0.0, 0.0, 0.0
+        self._rewards, self._temperature = np.zeros(2), 1.0
         self.move_to(model)
 
     def move_to(self, model: SmoothModel) -> None:
@@ -77,6 +83,8 @@ class ActorCritic:
         self.model, self._encoding = model, model.density.encoding
         self._logged = model.states[~model.problem.is_terminal(model.states)]
         self._spread = self._logged.std(axis=0) * (np.array(model.problem.space.sizes) == 0)
+        rarity = 1 / (1 + model.density(self._logged).sum(axis=1, dtype=np.float64))
+        self._rarity = np.cumsum(rarity) / rarity.sum()
         self._gamma, self._states = discount(model.problem), self._seeds(_PATHS)
 
     @property
@@ -89,9 +97,11 @@ class ActorCritic:
         actor, encoding = self.actor.scaled(1, 0), self._encoding
         return lambda states, allowed: np.where(allowed, actor(encoding(states)), -np.inf).argmax(1)
 
-    def improve(self, rounds: int, settle: bool = True) -> None:
-        """Run some rounds. Unless it is to `settle`, the learning rate stays up."""
-        for done in range(rounds):
+    def improve(self, share: float = 1.0, settle: bool = True) -> None:
+        """Run a share of the usual rounds. Unless it is to `settle`, the learning rate stays up."""
+        self.level = self.level if self.scale else self.hope
+        length = np.clip(self.model.density.counts.sum() / _SHORT_LOG, 1, 9)
+        for done in range(rounds := round(share * ROUNDS * length**0.5)):
             seeds = self._seeds(_PATHS * _STEPS).reshape(_STEPS, _PATHS, -1)
             visits = _Visit(*map(np.array, zip(*map(self._visit, seeds), strict=True)))
             live, returns = np.asarray(visits.asked.any(axis=2)), visits.value.copy()
@@ -105,17 +115,17 @@ class ActorCritic:
     def _seeds(self, count: int) -> States:
         """States to begin paths in."""
         rng, starts = self._rng, self.model.starts
-        states = self._logged[rng.integers(len(self._logged), size=count)]
+        states = self._logged[np.searchsorted(self._rarity[:-1], rng.random(count))]
         states += _JITTER * self._spread * rng.normal(size=states.shape)
         first = rng.random(count) < _FROM_STARTS
         states[first] = starts[rng.integers(len(starts), size=first.sum())]
-        return states.clip(*self.model.bounds)
+        return self.model.surface.project(states).clip(*self.model.bounds)
 
     def _visit(self, seeds: States) -> _Visit:
         """Take a step on every path. One that ends begins again in its seed."""
         model, rng, states = self.model, self._rng, self._states
         x, availability = self._encoding(states), model.availability(states)
-        preference = self.actor(x) / _TEMPERATURE
+        preference = self.actor(x) / self._temperature
         asked = _some(availability.candidates(self._inhibited) & model.known, preference, rng)
         found = model.successors(model.problem, states, availability, asked)
         backup, following, halting = self._backups(found)
@@ -136,20 +146,26 @@ class ActorCritic:
 
     def _backups(self, found: Successors) -> tuple[Floats, Floats, Floats]:
         """For each outcome: r + γ V(s′) with caution or optimism, V(s′), and its chance to halt."""
-        reward, (least, most) = (
-            found.reward + self.bonus / np.sqrt(1 + found.samples),
-            self._rewards,
-        )
+        reward, (least, most) = self._hoped(found) if self.bonus else found.reward, self._rewards
         self._rewards = np.array([found.reward.min(initial=least), reward.max(initial=most)])
         output = self.critic(self._encoding(found.after))[:, 0].astype(np.float64)
         following = (self.level + self.scale * output).clip(*self.bounds)
-        onward, halting = self._gamma * ~found.terminated, _EPSILON / (_EPSILON + found.samples)
+        epsilon = _FAINT if self.bonus else _EPSILON
+        onward, halting = self._gamma * ~found.terminated, epsilon / (epsilon + found.samples)
         backup = reward + onward * following
-        hoped, feared = (
-            np.maximum(reward + onward * self.best, backup),
-            backup.clip(None, self.worst),
-        )
-        return backup + halting * ((hoped if self.bonus else feared) - backup), following, halting
+        halted = reward + onward * self.hope if self.bonus else backup.clip(None, self.worst)
+        return backup + halting * (halted - backup), following, halting
+
+    def _hoped(self, found: Successors) -> Floats:
+        """The rewards with the bonus. An ending unlike the logged ones may pay the most of all."""
+        surprise = np.log1p(_PLENTY / (found.samples + _FAINT)) / np.log(_PLENTY / _FAINT)
+        reward = found.reward + self.bonus * surprise
+        if last := self.model.results.get(LAST_REWARD):
+            ended, most = found.terminated, np.abs(last.logged).max()
+            reward[ended] += (most - found.reward[ended]) * self.model.strangeness(
+                found.before[ended]
+            )
+        return reward
 
     def _standardised(self, returns: Floats, advantage: Floats) -> tuple[Singles, Singles]:
         """The networks' targets on a new scale, on which V stays as it is."""
@@ -158,8 +174,11 @@ class ActorCritic:
         last *= self.scale / scale
         last[-1] += (self.level - level) / scale if self.scale else 0
         self.level, self.scale = level, scale
-        self.worst, self.best = np.quantile(returns, [0.01, 0.99])
-        self.unit = np.abs(advantage).sum() / max(np.count_nonzero(advantage), 1) + 1e-30
+        self.worst = np.quantile(returns, 0.01)
+        sizes = np.r_[np.abs(advantage[advantage != 0]), 1e-30]
+        self.unit = sizes.mean()
+        # a few large advantages, as beside a cliff, must not make the policy random elsewhere
+        self._temperature = _TEMPERATURE * np.sqrt(sizes / self.unit).mean() ** 2
         values = (returns[:, None] - level) / scale
         return values.astype(np.float32), (advantage / self.unit).astype(np.float32)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve, lapack
+from scipy.linalg import blas, cho_factor, cho_solve, lapack
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -26,16 +26,14 @@ Singles: TypeAlias = NDArray[np.float32]
 LEAST_NOISE = 0.003
 """As a share of the target's standard deviation."""
 _SEARCH_WAVES, _MOST_WAVES = 48, 192
-_SEARCH_ROWS, _SEARCH_STEPS = 800, 30
+_SEARCH_ROWS, _SEARCH_STEPS = 500, 24
 _DRAWS = 7
-_NUDGE = 0.04
-"""In standard deviations of each input."""
 _CONSTANT = 10.0
 """The standard deviation of the prior on the constant."""
 _EVEN, _MOST_UNEVEN = 30.0, 100
 """The penalty on uneven noise, in samples; and the most that one noise may be times another."""
-CLEARLY = 0.8
-"""A richer model must cut the mean held-out error to this share."""
+_CLEARLY = 0.8
+"""More waves must cut the mean held-out error to this share."""
 _PRIOR_SPREAD = 2.0
 """The standard deviation of the prior on each logarithm of a scale."""
 
@@ -120,35 +118,38 @@ class Fit(NamedTuple):
     unevenness: Unevenness | None = None
 
 
-def regress(x: Singles, y: Floats, start: Floats | None = None) -> Fit:
-    """The process for numbers. `start` has the scales of an earlier fit, to search from."""
+def regress(x: Singles, y: Floats, start: Floats | None = None, rough: bool = False) -> Fit:
+    """The process for numbers. `start` has the scales of an earlier fit, to search from.
+
+    A `rough` one has even noise and few waves.
+    """
     centre, spread = y.mean(), y.std()
     if spread <= 1e-9 * abs(centre):
         return _constant(x, centre)
-    fit = _standard_fit(x, (y - centre) / spread, start)
+    fit = _standard_fit(x, (y - centre) / spread, start, rough)
     found, weights = fit.process, fit.process.weights * spread
     weights[0, 0] += centre / _CONSTANT
     process = Process(found.scales, found.waves, weights, found.noise * spread)
     return Fit(process, centre + spread * fit.mean, spread**2 * fit.variance, fit.unevenness)
 
 
-def _standard_fit(x: Singles, y: Floats, start: Floats | None) -> Fit:
+def _standard_fit(x: Singles, y: Floats, start: Floats | None, rough: bool) -> Fit:
     """For a standardised target: a line, or waves; with even noise or not; with more waves."""
     prior, trust, unevenness = _first_scales(x.shape[1], 1.0), np.ones(len(y)), None
     line = _regressed(x, y, trust, prior, 0)
     if np.std(y - line.mean) <= LEAST_NOISE:
         return line
-    scales = _search(x, y, trust, prior, start, _gaussian)
+    scales = _search(x, y, trust, prior, start, _gaussian) if rough or start is None else start
     fit = _regressed(x, y, trust, scales, _SEARCH_WAVES)
-    if np.std(y - fit.mean) <= 3 * LEAST_NOISE:
+    if rough or np.std(y - fit.mean) <= 3 * LEAST_NOISE:
         return fit
     if (factor := (found := Unevenness.of(x, y - fit.mean))(x)).min() < 1 / 3:
         trust, unevenness = factor.mean() / factor, found
-        scales = _search(x, y, trust, prior, scales, _gaussian)
-        fit = _regressed(x, y, trust, scales, _SEARCH_WAVES)
+    scales = _search(x, y, trust, prior, scales, _gaussian)
+    fit = _regressed(x, y, trust, scales, _SEARCH_WAVES)
     if len(y) > 2 * _SEARCH_WAVES and (error := np.abs(y - fit.mean).mean()) > 5 * LEAST_NOISE:
         finer = _regressed(x, y, trust, scales, _MOST_WAVES)
-        fit = finer if np.abs(y - finer.mean).mean() < CLEARLY * error else fit
+        fit = finer if np.abs(y - finer.mean).mean() < _CLEARLY * error else fit
     return fit._replace(unevenness=unevenness)
 
 
@@ -158,7 +159,7 @@ def classify(x: Singles, happened: NDArray[np.bool_], start: Floats | None = Non
         return _constant(x, 30.0 if happened.any() else -30.0)
     y = happened.astype(np.float64)
     commonness = np.where(happened, y.mean(), 1 - y.mean())  # the search keeps the rare outcome
-    some = np.argsort(np.random.default_rng(0).random(len(y)) * commonness)[:_SEARCH_ROWS]
+    some = np.argsort(np.random.default_rng(0).random(len(y)) * commonness)[: 2 * _SEARCH_ROWS]
     prior = _first_scales(x.shape[1], 5.0)
     scales = _search(x[some], y[some], np.ones(len(some)), prior, start, _Logistic())
     features = _features(x, scales, _SEARCH_WAVES)
@@ -199,11 +200,12 @@ def _heights(scales: Floats, waves: int) -> Floats:
     return np.hstack([_CONSTANT, slopes, np.full(2 * waves, height / np.sqrt(max(waves, 1)))])
 
 
-def _features(x: Singles, scales: Floats, waves: int) -> Floats:
-    """φ(x) for each row: a constant, the inputs, and `waves` random sines and cosines."""
-    phase = x @ _frequencies(scales, waves).astype(np.float32)
-    features = np.hstack([np.ones((len(x), 1), np.float32), x, np.sin(phase), np.cos(phase)])
-    return np.asarray(features * _heights(scales, waves))
+def _features(x: Singles, scales: Floats, waves: int, trust: Floats | float = 1.0) -> Floats:
+    """φ(x) for each row, times its `trust`: a constant, the inputs, random sines and cosines."""
+    phase = _frequencies(scales, waves).T.astype(np.float32) @ x.T
+    features = np.vstack([np.ones((1, len(x)), np.float32), x.T, np.sin(phase), np.cos(phase)])
+    features *= np.asarray(trust, np.float32)
+    return np.asarray(features * _heights(scales, waves)[:, None]).T
 
 
 def _inverse(precision: Floats) -> tuple[Floats, float]:
@@ -223,28 +225,21 @@ def _with_draws(mean: Floats, variances: Floats, directions: Floats) -> Floats:
 def _regressed(x: Singles, y: Floats, trust: Floats, scales: Floats, waves: int) -> Fit:
     """The posterior under these scales, with the noise set by MacKay's fixed point.
 
-    A row's noise is that over its `trust`. How far f moves when the inputs are nudged counts as
-    error too (Bishop 1995). Otherwise, where inputs lie on a surface, as a sine and a cosine do,
-    f may be steep across it, and a simulated path that strays by a hair blows up.
+    A row's noise is that over its `trust`.
     """
-    features, y = _features(x, scales, waves) * trust[:, None], y * trust
-    gram = features.T @ features
-    if waves:
-        nudged = x + np.random.default_rng(0).normal(0, _NUDGE, x.shape).astype(np.float32)
-        moves = _features(nudged, scales, waves) * trust[:, None] - features
-        gram += moves.T @ moves
-    values, vectors = np.linalg.eigh(gram)
+    features, y = _features(x, scales, waves, trust), y * trust
+    values, vectors = np.linalg.eigh(features.T @ features)
     values, turned, noise = np.maximum(values, 0), features @ vectors, np.exp(2 * scales[-1])
-    projected, sizes = y @ turned, np.square(turned).sum(axis=0)
+    projected = y @ turned
     for _ in range(8):
-        residual = y - turned @ (projected / (values + noise))
-        free = len(y) - (sizes / (values + noise)).sum()
-        noise = max(residual @ residual / max(free, 1e-3), LEAST_NOISE**2)
-    mean = projected / (values + noise)
-    kept = np.maximum(1 - turned**2 @ (1 / (values + noise)), 1e-9)
+        misfit = y @ y - projected**2 @ ((values + 2 * noise) / (values + noise) ** 2)
+        free = len(y) - (values / (values + noise)).sum()
+        noise = max(misfit / max(free, 1e-3), LEAST_NOISE**2)
+    residual = y - turned @ (mean := projected / (values + noise))
+    kept = np.maximum(1 - np.square(turned, out=turned) @ (1 / (values + noise)), 1e-9)
     weights = _with_draws(vectors @ mean, noise / (values + noise), vectors)
     process = Process(scales, waves, weights, float(np.sqrt(noise) / trust.min()))
-    return Fit(process, (y - (y - turned @ mean) / kept) / trust, noise / kept / trust**2)
+    return Fit(process, (y - residual / kept) / trust, noise / kept / trust**2)
 
 
 def _gaussian(features: Floats, y: Floats, log_noise: float) -> tuple[float, Floats, float]:
@@ -255,7 +250,8 @@ def _gaussian(features: Floats, y: Floats, log_noise: float) -> tuple[float, Flo
     residual = y - features @ mean
     misfit = residual @ residual / noise
     loss = (misfit + mean @ mean) / 2 + half_log_det + len(y) * log_noise
-    gradient = features @ (covariance / noise) - np.outer(residual / noise, mean)
+    gradient = ((covariance + np.outer(mean, mean)) / noise @ features.T).T
+    gradient = blas.dger(-1 / noise, y, mean, a=gradient, overwrite_a=True)
     return loss, gradient, len(y) - len(mean) + covariance.trace() - misfit
 
 
@@ -310,12 +306,14 @@ def _search(
     likelihood: Callable[[Floats, Floats, float], tuple[float, Floats, float]],
 ) -> Floats:
     """The scales of highest posterior density."""
-    rows = np.random.default_rng(0).permutation(len(y))[:_SEARCH_ROWS]
-    x, y, trust = x[rows], (y * trust)[rows], trust[rows, None]
+    rows = np.random.default_rng(0).permutation(len(y))[
+        : _SEARCH_ROWS if likelihood is _gaussian else None
+    ]
+    x, y, trust = x[rows], (y * trust)[rows], trust[rows]
     inputs, waves = x.shape[1], _SEARCH_WAVES
 
     def objective(scales: Floats) -> tuple[float, Floats]:
-        features = _features(x, scales, waves) * trust
+        features = _features(x, scales, waves, trust)
         loss, gradient, by_noise = likelihood(features, y, scales[-1])
         sines, cosines = slice(-2 * waves, -waves), slice(-waves, None)
         by_phase = (

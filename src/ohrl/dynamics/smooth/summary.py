@@ -9,6 +9,8 @@ from ohrl.dynamics.smooth.targets import Number
 
 _NOTABLE = 0.03
 """An input counts as a parent if a standard deviation of it moves a process by this share."""
+_ODDS = 0.1
+"""The share that one unit of log odds counts as."""
 
 
 def model_rows(model: SmoothModel) -> list[dict[str, Any]]:
@@ -34,9 +36,9 @@ def _parents(part: Learned, names: list[str]) -> list[str]:
     found = part.distribution
     if isinstance(found, Number):
         effects = [e.process.slopes() / found.spread for e in found.experts.values()]
-        effects += [_NOTABLE * process.slopes() for process in found.gate.classifiers]
+        effects += [_ODDS * process.slopes() for process in found.gate.classifiers]
     else:
-        effects = [_NOTABLE * process.slopes() for process in found.classifiers]
+        effects = [_ODDS * process.slopes() for process in found.classifiers]
     varies = np.isfinite(part.encoding.spread)
     notable = np.max([np.zeros(len(part.encoding)), *effects], axis=0) > _NOTABLE
     return list(dict.fromkeys(names[j] for j in part.encoding.column[notable & varies]))

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from ohrl.arrays import Bools, Floats, Ints
 from ohrl.dynamics.smooth.process import (
-    CLEARLY,
+    LEAST_NOISE,
     Fit,
     Process,
     Singles,
@@ -26,7 +26,9 @@ from ohrl.dynamics.smooth.process import (
 
 _OUTLYING, _SLIGHT = 4.0, 0.3
 """A jump misses by so many standard errors, and by this share of the target's deviation."""
-_ROUNDS, _RARE = 6, 0.25
+_ROUNDS, _RARE = 4, 0.25
+_WORTHWHILE = 0.1
+"""Jumps must raise the held-out log density by so much a row."""
 MOST_CLASSIFIERS = 8
 
 Scales: TypeAlias = dict[tuple[str, int], Floats]
@@ -37,11 +39,6 @@ class Drawn(NamedTuple):
 
     value: Floats
     doubt: Singles
-
-
-def chance(process: Process, x: Singles) -> Singles:
-    """The probability of a classifier's event."""
-    return np.asarray(expit(process(x).mean))
 
 
 @dataclass(frozen=True)
@@ -63,11 +60,9 @@ class Expert:
         bounds = y[rows].min(), y[rows].max()
         return cls(fit.process, fit.unevenness, residuals - residuals.mean(), bounds)
 
-    def draw(self, x: Singles, uniform: Floats, noisy: bool) -> tuple[Floats, Singles]:
-        """Values, with noise or without, and the standard error of their mean."""
+    def draw(self, x: Singles, uniform: Floats) -> tuple[Floats, Singles]:
+        """Values with their noise, and the standard error of their mean."""
         mean, deviation = self.process(x)
-        if not noisy:
-            return mean.astype(np.float64), deviation
         noise = self.residuals[(uniform * len(self.residuals)).astype(np.int64)]
         return mean + (noise * self.unevenness(x) if self.unevenness else noise), deviation
 
@@ -92,7 +87,7 @@ class Choice:
         rows, classifiers, left, chances = np.ones(len(y), dtype=bool), [], np.ones(len(y)), []
         for outcome in outcomes[:-1][:MOST_CLASSIFIERS]:
             fit = classify(x[rows], y[rows] == outcome, (start or {}).get(("is", outcome)))
-            share = chance(fit.process, x).astype(np.float64)
+            share = expit(fit.process(x).mean).astype(np.float64)
             share[rows] = expit(fit.mean)
             classifiers.append(fit.process)
             chances.append(left * share)
@@ -110,20 +105,24 @@ class Choice:
         place = np.minimum((y[:, None] == self.outcomes).argmax(axis=1), len(self.classifiers))
         return np.asarray(1 - self.chances[place, np.arange(len(y))])
 
-    def chance_of_one(self, x: Singles) -> Singles:
-        """The probability of a 1, where the outcomes are 0 and 1."""
-        first = chance(self.classifiers[0], x) if self.classifiers else np.ones(len(x), np.float32)
-        return first if self.outcomes[0] else 1 - first
+    def shares(self, x: Singles) -> Floats:
+        """The probability of each outcome (row) that has a classifier, and then of the rest."""
+        shares = np.ones((len(self.classifiers) + 1, len(x)))
+        for k, classifier in enumerate(self.classifiers):
+            share = shares[k] * expit(classifier(x).mean)
+            shares[k + 1], shares[k] = shares[k] - share, share
+        return shares
 
-    def draw(self, x: Singles, uniforms: Floats, noisy: bool = True) -> Drawn:
+    def chance_of_one(self, x: Singles) -> Floats:
+        """The probability of a 1, where the outcomes are 0 and 1."""
+        return np.asarray(self.outcomes @ self.shares(x))
+
+    def draw(self, x: Singles, uniforms: Floats) -> Drawn:
         """A value for each row, from its two random numbers."""
-        value = self.rest[(uniforms[:, 1] * len(self.rest)).astype(np.int64)].astype(np.float64)
-        rows, uniform = np.arange(len(x)), uniforms[:, 0]
-        for outcome, classifier in zip(self.outcomes, self.classifiers, strict=False):
-            share = chance(classifier, x[rows])
-            value[rows[hit := uniform < share]] = outcome
-            rows, uniform = rows[~hit], (uniform - share)[~hit] / (1 - share[~hit])
-        return Drawn(value, np.zeros(len(x), np.float32))
+        place = (self.shares(x)[:-1].cumsum(axis=0) <= uniforms[:, 0]).sum(axis=0)
+        rest = self.rest[(uniforms[:, 1] * len(self.rest)).astype(np.int64)]
+        value = np.where(place < len(self.classifiers), self.outcomes[place], rest)
+        return Drawn(value.astype(np.float64), np.zeros(len(x), np.float32))
 
 
 @dataclass(frozen=True)
@@ -136,6 +135,8 @@ class Number:
     spread: float
     held_out: Floats
     """The mean that is predicted for each logged row when it is left out."""
+    surprise: float
+    """Minus the mean log density of the rows when they are left out, but for a constant."""
 
     @classmethod
     def fit(cls, x: Singles, y: Floats, start: Scales | None = None) -> "Number":
@@ -147,8 +148,9 @@ class Number:
         if not jump.any():
             return whole
         fits = {k: regress(x[jump == k], y[jump == k], starts.get(k)) for k in (-1, 1) if k in jump}
-        mixed = cls._mixed(x, y, jump, fits | {0: usual}, start)
-        return mixed if mixed.errors(y).mean() < CLEARLY * whole.errors(y).mean() else whole
+        fits[0] = regress(x[jump == 0], y[jump == 0], usual.process.scales)
+        mixed = cls._mixed(x, y, jump, fits, start)
+        return mixed if mixed.surprise < whole.surprise - _WORTHWHILE else whole
 
     @classmethod
     def _mixed(
@@ -157,28 +159,43 @@ class Number:
         """The mixture of experts, where `jump` says which of `fits` each row belongs to."""
         gate, held_out = Choice.fit(x, jump, start), np.zeros(len(y))
         experts = {k: Expert.of(fit, y, jump == k) for k, fit in fits.items()}
+        surprise, spread = 0.0, float(y.std()) or np.inf
         for k, share in zip(gate.outcomes, gate.chances, strict=True):
             mean = fits[k].process(x).mean.astype(np.float64)
             mean[jump == k] = fits[k].mean
             held_out += share * (mean.clip(*experts[k].bounds) if k else mean)
-        return cls(experts, gate, float(y.std()) or np.inf, held_out)
+            variance = fits[k].variance / spread**2 + LEAST_NOISE**2
+            misfit = ((y - mean)[jump == k] / spread) ** 2 / variance
+            surprise += np.sum((misfit + np.log(variance)) / 2 - np.log(share[jump == k] + 1e-9))
+        return cls(experts, gate, spread, held_out, surprise / len(y))
 
     def scales(self) -> Scales:
         """Those of each process."""
-        return self.gate.scales() | {("size", k): e.process.scales for k, e in self.experts.items()}
+        return self.gate.scales() | {
+            ("size", k): e.process.scales for k, e in self.experts.items() if e.process.waves
+        }
 
     def errors(self, y: Floats) -> Floats:
         """The size of each logged row's held-out error."""
         return np.abs(y - self.held_out)
 
-    def draw(self, x: Singles, uniforms: Floats, noisy: bool = True) -> Drawn:
+    def mean(self, x: Singles) -> Drawn:
+        """The mean for each row."""
+        value, error = np.zeros((2, len(x)), np.float64)
+        for k, share in zip(self.gate.outcomes, self.gate.shares(x), strict=True):
+            mean, deviation = self.experts[k].process(x)
+            value += share * (mean.clip(*self.experts[k].bounds) if k else mean)
+            error += share * deviation
+        return Drawn(value, (error / self.spread).astype(np.float32))
+
+    def draw(self, x: Singles, uniforms: Floats) -> Drawn:
         """A value for each row, from its two random numbers."""
-        value, error = self.experts[0].draw(x, uniforms[:, 0], noisy)
+        value, error = self.experts[0].draw(x, uniforms[:, 0])
         if len(self.experts) > 1:
             jump = self.gate.draw(x, uniforms[:, ::-1]).value
             for k in self.experts.keys() - {0}:
                 if (rows := jump == k).any():
-                    found, error[rows] = self.experts[k].draw(x[rows], uniforms[rows, 0], noisy)
+                    found, error[rows] = self.experts[k].draw(x[rows], uniforms[rows, 0])
                     value[rows] = found.clip(*self.experts[k].bounds)
         return Drawn(value, error / self.spread)
 
@@ -193,7 +210,7 @@ def _jumps(x: Singles, y: Floats, fit: Fit, start: Floats | None) -> tuple[Float
         return jump, fit
     out |= (far := _outlying(y - np.median(y), y)) & (far.mean() < _RARE)
     for _ in range(_ROUNDS):
-        fit = regress(x[~out], y[~out], start)
+        fit = regress(x[~out], y[~out], start, rough=True)
         mean[~out], mean[out], start = fit.mean, fit.process(x[out]).mean, fit.process.scales
         jump, before, out = np.where(y > mean, 1.0, -1.0) * out, out, _outlying(y - mean, y)
         if (out == before).all() or not out.any():
