@@ -8,7 +8,7 @@ exactly.
 Stopping rule, if the walk allows it: some steps have done better than others; the later half of the
 samples fell where the earlier half had; and the earlier half's model gives the optimistic policy
 nearly the value that today's does, as it roughly did at the last look. An optimistic policy that
-holds no surprise is nearly optimal. This is no guarantee: a reward far beyond the log can be missed.
+holds no surprise is nearly optimal. This is no guarantee: a far-off reward can be missed.
 Source: exploration by pseudo-counts (Bellemare et al. 2016), planned for in a model.
 """
 
@@ -20,6 +20,7 @@ import numpy as np
 from ohrl.arrays import Bools
 from ohrl.dynamics.smooth.fitting import fit_model, obstacle
 from ohrl.dynamics.smooth.model import SmoothModel
+from ohrl.dynamics.smooth.optimism import Optimism
 from ohrl.dynamics.smooth.planner import ActorCritic
 from ohrl.dynamics.smooth.returns import Chooser, effective_horizon, mean_returns
 from ohrl.errors import notes
@@ -35,7 +36,8 @@ POLLED = 0.1
 """The chance of a polled action."""
 DISAGREEMENT, NOVELTY = 0.1, 0.25
 """To stop: the most that the two models may differ at 1,000 samples, as a share of the gain on
-random actions; and the most `_novelty`. The first grows with the root of the samples, as each doubling costs more."""
+random actions; and the most `_novelty`. The first grows with the root of the samples, as
+each doubling costs more."""
 
 _FIRST, _LEAST_STAGE, _GROWTH = 30, 25, 4 / 3
 _LEAST_TO_STOP = 400
@@ -114,8 +116,7 @@ class _Curiosity:
             self._planner.move_to(model)
         else:
             self._planner, share = ActorCritic(model), 1.5 * share
-        self._planner.bonus = bonus = _typical_reward(log)
-        self._planner.hope = (log.reward.mean() + bonus) * effective_horizon(log.problem)
+        self._planner.optimism = Optimism.of(log)
         self._planner.improve(share, settle=False)
         self._problem, self._policy = log.problem, self._planner.greedy()
         self._stages.append(_Stage(len(log), model))
@@ -160,9 +161,3 @@ def _novelty(model: SmoothModel, later: Log) -> float:
     strange = model.strangeness(before[later.terminated]) @ loss[later.terminated]
     new = np.mean(1 / (1 + model.density(before).sum(axis=1)))
     return float(max(new, strange / (loss.sum() + 1e-300)))
-
-
-def _typical_reward(log: Log) -> float:
-    """The rewards' mean size; about their mean, unless an ending may cut them short."""
-    level = log.problem.terminal is not None or log.terminated.any() or not np.ptp(log.reward)
-    return float(np.abs(log.reward - (not level) * log.reward.mean()).mean()) or 1.0

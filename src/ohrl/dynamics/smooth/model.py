@@ -26,6 +26,8 @@ from ohrl.dynamics.smooth.targets import Choice, Number
 from ohrl.problem.problem import Availability, Problem
 
 REWARD, LAST_REWARD, ENDING = "the reward", "the reward at an ending", "the ending"
+FEW = 0.002
+"""An outcome with fewer samples behind it lies beyond the log."""
 _NEGLIGIBLE = 1e-4
 _ALIKE = 1 / 30
 """The chance that two endings are of one kind, however far apart they lie."""
@@ -145,7 +147,8 @@ class SmoothModel(DynamicsModel):
     def _near(self, states: States, row: Ints, action: Ints) -> Singles:
         """The logged steps near each pair's state, were every action as common there as its own."""
         counts = self.density(states)
-        return counts[row, action] * self.known.sum() if self.by_action else counts.sum(axis=1)[row]
+        own = counts[row, action] * self.known.sum()
+        return np.asarray(own if self.by_action else counts.sum(axis=1)[row])
 
     def _uniforms(self, count: int) -> Floats:
         """Random numbers for `count` steps: two for each learned column.

@@ -9,15 +9,11 @@ asked about all actions, and the networks are then trained toward
     Q(s, a) = r + γ V(s′),    A(s, a) ← Q(s, a) − Σ π(b | s) Q(s, b),    V(s) ← the λ-return
 
 Caution: an outcome with n samples behind it *halts* with probability ε / (ε + n), and is then worth
-as little as the worst states on the paths.
-Optimism, for a planner with a `bonus`: a step earns a share of it that grows as log(1 / n), so the
-policy keeps going once it has left the log. Only where n is faint does it halt, and is then worth
-`hope`. An ending unlike the logged ones may pay the most that any has paid or cost.
+as little as the worst states on the paths. A planner that explores has `Optimism` instead.
 Stopping rule: a fixed number of rounds, with a learning rate that falls to 0.
 Guarantee: none; it finds a local optimum of the model. V stays within what the rewards allow.
 Source: expected Sarsa(λ) (Sutton and Barto 2018); the pessimistic MDP of MOReL (Kidambi et al.
-2020) and R-max (Brafman and Tennenholtz 2002), with a chance of halting in place of their
-thresholds.
+2020), with a chance of halting in place of its threshold.
 """
 
 from typing import NamedTuple
@@ -26,8 +22,9 @@ import numpy as np
 
 from ohrl.arrays import Bools, Floats, States
 from ohrl.dynamics.model import Successors
-from ohrl.dynamics.smooth.model import LAST_REWARD, SmoothModel
+from ohrl.dynamics.smooth.model import FEW, SmoothModel
 from ohrl.dynamics.smooth.network import Network
+from ohrl.dynamics.smooth.optimism import Optimism
 from ohrl.dynamics.smooth.process import Singles
 from ohrl.dynamics.smooth.returns import Chooser, discount, effective_horizon
 
@@ -40,9 +37,7 @@ _EPOCHS, _BATCH, _CRITIC_RATE, _ACTOR_RATE = 2, 160, 6e-3, 4e-3
 _TEMPERATURE, _RANDOM = 0.5, 0.05
 """That of the softmax, in typical advantages; and the share of random actions, which
 makes the policy keep a margin from any cliff."""
-_EPSILON, _CLOSE = 0.002, 0.3
-_FAINT, _PLENTY = 1e-10, 100
-"""The bonus is whole at the first count, and fades out past the second."""
+_CLOSE = 0.3
 _FROM_STARTS, _JITTER = 0.3, 0.1
 """The share of the paths that begin in a logged start; and how many standard deviations from a
 logged state the others do."""
@@ -74,7 +69,8 @@ class ActorCritic:
         self.actor = Network.random(inputs, len(model.known), self._rng)
         self.level, self.scale, self.unit = 0.0, 0.0, 0.0
         """V is `level` + `scale` × the critic's output, and A is `unit` × the actor's."""
-        self.worst, self.hope, self.bonus = 0.0, 0.0, 0.0
+        self.worst = 0.0
+        self.optimism: Optimism | None = None
         self._rewards, self._temperature = np.zeros(2), 1.0
         self.move_to(model)
 
@@ -99,7 +95,8 @@ class ActorCritic:
 
     def improve(self, share: float = 1.0, settle: bool = True) -> None:
         """Run a share of the usual rounds. Unless it is to `settle`, the learning rate stays up."""
-        self.level = self.level if self.scale else self.hope
+        if self.optimism and not self.scale:
+            self.level = self.optimism.halted
         length = np.clip(self.model.density.counts.sum() / _SHORT_LOG, 1, 9)
         for done in range(rounds := round(share * ROUNDS * length**0.5)):
             seeds = self._seeds(_PATHS * _STEPS).reshape(_STEPS, _PATHS, -1)
@@ -146,26 +143,16 @@ class ActorCritic:
 
     def _backups(self, found: Successors) -> tuple[Floats, Floats, Floats]:
         """For each outcome: r + γ V(s′) with caution or optimism, V(s′), and its chance to halt."""
-        reward, (least, most) = self._hoped(found) if self.bonus else found.reward, self._rewards
+        hopes, (least, most) = self.optimism, self._rewards
+        reward = hopes.rewards(self.model, found) if hopes else found.reward
         self._rewards = np.array([found.reward.min(initial=least), reward.max(initial=most)])
         output = self.critic(self._encoding(found.after))[:, 0].astype(np.float64)
         following = (self.level + self.scale * output).clip(*self.bounds)
-        epsilon = _FAINT if self.bonus else _EPSILON
+        epsilon = hopes.few if hopes else FEW
         onward, halting = self._gamma * ~found.terminated, epsilon / (epsilon + found.samples)
         backup = reward + onward * following
-        halted = reward + onward * self.hope if self.bonus else backup.clip(None, self.worst)
+        halted = reward + onward * hopes.halted if hopes else backup.clip(None, self.worst)
         return backup + halting * (halted - backup), following, halting
-
-    def _hoped(self, found: Successors) -> Floats:
-        """The rewards with the bonus. An ending unlike the logged ones may pay the most of all."""
-        surprise = np.log1p(_PLENTY / (found.samples + _FAINT)) / np.log(_PLENTY / _FAINT)
-        reward = found.reward + self.bonus * surprise
-        if last := self.model.results.get(LAST_REWARD):
-            ended, most = found.terminated, np.abs(last.logged).max()
-            reward[ended] += (most - found.reward[ended]) * self.model.strangeness(
-                found.before[ended]
-            )
-        return reward
 
     def _standardised(self, returns: Floats, advantage: Floats) -> tuple[Singles, Singles]:
         """The networks' targets on a new scale, on which V stays as it is."""
