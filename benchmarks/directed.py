@@ -11,7 +11,6 @@ from benchmarks.errands import errands
 from benchmarks.timing import apart, header, row, timed
 from ohrl.domains.resources import resources_problem
 from ohrl.evaluation.exact import shown_score
-from ohrl.options import SAMPLES
 from ohrl.research.methods import PAPER, Offline, built_in
 from ohrl.research.scoring import Scorer
 
@@ -48,7 +47,7 @@ def shown(number, digits=0):
 
 def against_polled(judge, seed):
     """Steps to each level, for each sampler. One seed gives one log, so a longer run extends it."""
-    for most in (2_000, 20_000):
+    for most in (700, 2_000, 20_000):
         if np.isfinite(ours := judge.needed(Offline("directed"), seed, ladder(150, most))).all():
             break
     return [*ours, *judge.needed(Offline("polled", **PAPER), seed, ladder(150, 50_000))]
@@ -65,30 +64,8 @@ def steps(seeds):
     for name in ("taxi", "resources", "resources-two-halls", "resources-parallel"):
         judge = Judge(ohrl.load_problem(name))
         report(name, [against_polled(judge, seed) for seed in seeds])
-    problems = [errands(seed) for seed in seeds]
-    runs = [against_polled(Judge(problem), 0) for problem in problems]
+    runs = [against_polled(Judge(errands(seed)), 0) for seed in seeds]
     report(f"{len(runs)} random errands", runs)
-    for trait in ("walls", "hazards", "patches"):
-        if some := [r for r, p in zip(runs, problems, strict=True) if trait in p.env.id.traits]:
-            report(f"the {len(some)} with {trait}", some)
-
-
-def spread(blocks, size):
-    """The ratio at 0.95 over several blocks of seeds, and in each block alone."""
-    header("problem", "directed", "polled", "ratio", f"ratio in each {size} seeds")
-    methods = (
-        (Offline("directed"), ladder(150, 1500)),
-        (Offline("polled", **PAPER), ladder(300, 20_000)),
-    )
-    for name in ("taxi", "resources"):
-        judge, seeds = Judge(ohrl.load_problem(name)), range(FRESH, FRESH + blocks * size)
-        runs = np.array([[judge.needed(m, s, b, LEVELS[:1])[0] for m, b in methods] for s in seeds])
-        (ours, theirs), each = (
-            np.median(runs, axis=0),
-            np.median(runs.reshape(blocks, size, 2), axis=1),
-        )
-        ratios = ", ".join(shown(b / a, 2) for a, b in each)
-        row(name, shown(ours), shown(theirs), shown(theirs / ours, 1), ratios)
 
 
 def seconds(seeds):
@@ -109,29 +86,6 @@ def seconds(seeds):
     header("method on `resources`", "steps to 0.95", "CPU seconds")
     for name, (needed, cpu) in ((name, np.median(run, axis=0)) for name, run in runs.items()):
         row(name, shown(needed), shown(cpu, 2))
-
-
-def stopping(seeds):
-    titles = ["steps: least", "median", "most", "at the limit", "score: least", "median"]
-    header("without a budget", *titles, "at 0.99 or more")
-
-    def report(name, runs):
-        lengths, scores = np.transpose(runs)
-        steps = [*np.quantile(lengths, [0, 0.5, 1]), np.sum(lengths == SAMPLES)]
-        worth = map(shown_score, np.quantile(scores, [0, 0.5]))
-        row(name, *map(shown, steps), *worth, f"{np.sum(scores >= 0.99)} of {len(runs)}")
-
-    def run(judge, seed):
-        log = ohrl.collect(judge.problem, seed=seed)
-        return len(log), judge(ohrl.fit(log))
-
-    problems = {name: ohrl.load_problem(name) for name in ("taxi", "resources")}
-    problems["taxi without rain"] = problems["taxi"].replace(env="Taxi-v4")
-    problems["FrozenLake"] = ohrl.Problem(gamma=0.99, state={"s": "category"}, env="FrozenLake-v1")
-    for name, problem in problems.items():
-        judge = Judge(problem)
-        report(name, [run(judge, seed) for seed in seeds])
-    report("random errands", [run(Judge(errands(seed)), 0) for seed in seeds])
 
 
 def large_problem(size):
@@ -165,7 +119,5 @@ def large(size, budgets, seeds):
 def main(quick: bool = False) -> None:
     seeds = range(FRESH, FRESH + (2 if quick else 20))
     steps(seeds)
-    spread(1 if quick else 5, len(seeds))
     seconds(seeds[: 1 if quick else 5])
-    stopping(seeds)
-    large(*((8, [2_000], seeds[:1]) if quick else (32, [None, 60_000], seeds[:3])))
+    large(*((8, [2_000], seeds[:1]) if quick else (32, [None], seeds[:1])))

@@ -1,6 +1,6 @@
 """Discrete simulators from few steps, beside R-max and posterior sampling; and when `run` stops."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -58,28 +58,36 @@ def task(name):
 
 
 def methods():
-    """Each method's sampler, and the options of its fit."""
+    """Each method's settings to try: a sampler, and the options of its fit."""
     from benchmarks.rivals import posterior_sampling, r_max
 
     counted = {"learner": "lspi"}
-    rivals = {"R-max": (r_max, counted), "posterior sampling": (posterior_sampling, counted)}
-    return {"ohrl": ("directed", {})} | rivals
+    return {
+        "ohrl": [("directed", {})],
+        "R-max": [(r_max(known), counted) for known in (1, 3, 10)],
+        "posterior sampling": [(posterior_sampling, counted)],
+    }
 
 
-def scores(name, steps, seed, sampler="directed", options=None):
-    """One run's score after each number of steps."""
+def best_runs(run, ways, seeds, best=max):
+    """A run for each seed, in the way that does best on the first three."""
+    first = [[run(seed, *way) for seed in seeds[:3]] for way in ways]
+    chosen = best(range(len(ways)), key=lambda k: np.median(first[k]))
+    return first[chosen] + [run(seed, *ways[chosen]) for seed in seeds[3:]]
+
+
+def scored(name, steps, seed, sampler, options):
     problem, score = task(name)
-    log = ohrl.collect(problem, max(steps), seed=seed, sampler=sampler)
-    return [score(ohrl.fit(log.beginning(n), **options or {})) for n in steps]
+    return score(ohrl.fit(ohrl.collect(problem, steps, seed=seed, sampler=sampler), **options))
 
 
-def needed(name, level, seed, sampler="directed", options=None, runs=(800, 3_000, LADDER[-1])):
+def needed(name, level, seed, sampler, options, runs=(800, 3_000, LADDER[-1])):
     """The first rung at which a run scores so much. A longer run extends a shorter one."""
     (problem, score), done = task(name), 0
     for most in runs:
         log = ohrl.collect(problem, most, seed=seed, sampler=sampler)
         for n in (n for n in LADDER if done < n <= most):
-            if score(ohrl.fit(log.beginning(n), **options or {})) >= level:
+            if score(ohrl.fit(log.beginning(n), **options)) >= level:
                 return n
         done = most
     return np.inf
@@ -100,16 +108,14 @@ TARGETS = [
 def targets(seeds, chosen):
     header("problem", "steps", "target", *(f"{name}: median (least)" for name in chosen))
     for name, steps, target in TARGETS:
-        found = (
-            [scores(name, [steps], seed, *way)[0] for seed in seeds] for way in chosen.values()
-        )
+        found = (best_runs(partial(scored, name, steps), ways, seeds) for ways in chosen.values())
         row(name, f"{steps:,}", target, *(f"{np.median(x):.3f} ({min(x):.2f})" for x in found))
 
 
 def held_out(seeds, chosen):
     header("steps to 0.9", *chosen)
     for name in HELD_OUT:
-        found = ([needed(name, 0.9, seed, *way) for seed in seeds] for way in chosen.values())
+        found = (best_runs(partial(needed, name, 0.9), way, seeds, min) for way in chosen.values())
         row(name, *(f"{np.median(x):,.0f}".replace("inf", f"over {LADDER[-1]:,}") for x in found))
 
 
@@ -125,7 +131,13 @@ def knowledge(seeds):
         row(name, *(f"{x:.3f}" for x in np.median(found, axis=0)))
 
 
-def stopping(seeds, names=("taxi", "battery", "fleet", "river_swim", "inventory+")):
+UNBUDGETED = [
+    *("taxi", "taxi-", "resources", "frozen_lake_8x8", "river_swim", "deep_sea"),
+    *("fleet", "battery", "battery+", "inventory", "inventory+"),
+]
+
+
+def stopping(seeds, names=UNBUDGETED):
     header("without a budget", "median steps", "most", "runs at 0.95", "median steps to 0.99")
     for name in names:
         (problem, score), runs = task(name), []
@@ -212,7 +224,7 @@ def large_fleet(machines, seeds):
 def main(quick: bool = False) -> None:
     seeds = range(FRESH, FRESH + (1 if quick else 20))
     targets(seeds, methods())
-    knowledge(seeds[:5])
+    knowledge(seeds[:10])
     stopping(seeds)
     large_fleet(6 if quick else 10, seeds[:3])
-    held_out(seeds[:3], methods())
+    held_out(seeds[:10], methods())

@@ -1,7 +1,7 @@
 """R-max and posterior sampling, as samplers on the counted model with the problem's abstractions.
 
 Both replace a share w of each pair's estimate by an ending that is worth u. For R-max, w is 1 until
-the pair has three samples, and u is the highest return that the rewards seen allow. For posterior
+the pair has m samples, and u is the highest return that the rewards seen allow. For posterior
 sampling, the outcomes' chances and w are drawn from a Dirichlet posterior with one pseudo-count for
 w, and u uniformly between the lowest and the highest return. Both plan again as the samples grow by
 5%, and try an untried action first. Their policy is LSPI's, from their samples.
@@ -18,17 +18,15 @@ from ohrl.logs.counts import Counts
 from ohrl.model.mdp import MDP
 from ohrl.model.solve import solve
 
-KNOWN = 3
 
-
-def _planned(log, rng, drawn):
+def _planned(log, rng, known):
     """For each state's labels: the actions' values and their abstract pairs."""
     counts, gamma = Counts.of(log), min(log.problem.gamma, 0.999)
     model = count_model(counts)[0]
     low, high = np.array([log.reward.min(initial=0), max(log.reward.max(), 1)]) / (1 - gamma)
     n = model.samples
-    share, worth = 1.0 * (n < KNOWN), np.full(len(n), high)
-    if drawn:
+    share, worth = 1.0 * (n < (known or 0)), np.full(len(n), high)
+    if known is None:
         share, worth = rng.beta(1, np.maximum(n, 1e-9)), rng.uniform(low, high, len(n))
         noise = np.sqrt(model.squares) / model.count * rng.normal(size=len(model.count))
         vars(model)["reward"], chance = model.reward + noise, rng.gamma(model.count)
@@ -47,11 +45,11 @@ def _planned(log, rng, drawn):
     return dict(zip(log.problem.space.frame(reach.states).rows(), rows, strict=True))
 
 
-def _sample(walk, rng, drawn):
+def _sample(walk, rng, known):
     plan, since, due = {}, set(), 1
     for time, state in enumerate(walk):
         if time >= due:
-            plan, since, due = _planned(walk.log(), rng, drawn), set(), 1.05 * time + 3
+            plan, since, due = _planned(walk.log(), rng, known), set(), 1.05 * time + 3
         q, pairs = plan.get(
             state.values, (np.zeros(len(state.allowed)), -np.ones(len(state.allowed)))
         )
@@ -63,4 +61,8 @@ def _sample(walk, rng, drawn):
         since.add((state, action))
 
 
-r_max, posterior_sampling = partial(_sample, drawn=False), partial(_sample, drawn=True)
+def r_max(known):
+    return partial(_sample, known=known)
+
+
+posterior_sampling = partial(_sample, known=None)

@@ -87,7 +87,7 @@ def test_it_opens_a_lock_that_random_steps_never_would(values):
     assert [policy.act({"s": s}) for s in range(15)] == code.tolist()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_it_does_not_stop_at_the_small_reward_downstream(seed):
     def rule(s, a):
         if a == 0:
@@ -128,7 +128,14 @@ def test_it_does_not_stop_in_a_trap_with_an_action_untried():
 def test_without_a_budget_a_thousand_steps_or_two_solve_it(name):
     log = ohrl.collect(name)
     assert len(log) <= 2000
-    assert Yardstick(log.problem)(ohrl.fit(log)).score >= 0.98
+    assert Yardstick(log.problem)(ohrl.fit(log)).score >= 0.99
+
+
+def test_it_stops_on_a_slippery_lake_well_before_the_limit():
+    problem = ohrl.Problem(gamma=0.99, state={"cell": range(64)}, env="FrozenLake8x8-v1")
+    log = ohrl.collect(problem)
+    assert len(log) < 0.7 * SAMPLES
+    assert Yardstick(problem)(ohrl.fit(log)).score > 0.95
 
 
 def test_it_stops_sooner_where_nothing_is_random():

@@ -193,8 +193,9 @@ def _spans(column: Inputs, ordered: bool, score: Floats | None) -> list[tuple[in
 
 def hashed(values: Inputs, kept: Bools, group: Ints | int = 0) -> Ints:
     """A 63-bit key for each row: its group, and its values in the kept columns."""
-    multipliers = _multipliers(values.shape[1] + 1)
-    keys = (values * kept) @ multipliers[1:] + np.multiply(group, multipliers[0])
+    multipliers, used = _multipliers(values.shape[1] + 1), np.atleast_2d(kept).any(axis=0)
+    keys = (values[:, used] * kept[..., used]) @ multipliers[1:][used]
+    keys += np.multiply(group, multipliers[0])
     return np.asarray(keys & np.iinfo(np.int64).max)
 
 

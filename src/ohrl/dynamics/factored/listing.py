@@ -7,8 +7,7 @@ from ohrl.dynamics.factored.model import FactoredModel, Outcomes
 from ohrl.dynamics.model import OutcomeTable
 from ohrl.problem.problem import Availability, Problem
 
-GUESS = 0.6
-"""A prediction that is more uncertain has clearly less than one sample behind it."""
+_PROBED = 200
 
 
 class Listing(OutcomeTable):
@@ -54,7 +53,11 @@ class Listing(OutcomeTable):
 
     def _add(self, keys: Ints, states: States, action: Ints, relevant: Bools) -> None:
         """List new abstract pairs and their outcomes, or raise `TooLarge`."""
-        found = self.model.outcomes(states, action, relevant, most=self._most - len(self.pair))
+        most, stride = self._most - len(self.pair), len(keys) // _PROBED
+        if stride > _PROBED // 10:  # a few pairs show sooner that the outcomes are far too many
+            some = states[::stride], action[::stride], relevant[::stride]
+            self.model.outcomes(*some, most=2 * most / stride)
+        found = self.model.outcomes(states, action, relevant, most=most)
         self._add_outcomes(found, states)
         self.keys, self.action = np.append(self.keys, keys), np.append(self.action, action)
         self.state = np.vstack([self.state, states])

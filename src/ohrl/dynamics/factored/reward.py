@@ -105,6 +105,11 @@ class RewardStructure:
     """Those columns and all from before a step, which part a context into its abstract pairs."""
     pair_strength: float
 
+    @property
+    def exact(self) -> bool:
+        """Whether the terms alone give every reward."""
+        return not self.paired.any()
+
 
 @dataclass(frozen=True)
 class RewardModel:
@@ -283,7 +288,7 @@ class _Selection:
         self._wanted = self._root * (rows.mean - np.average(rows.mean, weights=weight))
         self._noise = rows.spread @ (weight / rows.count) + _ROUNDING * weight @ rows.mean**2
         self._candidates, self._factors = candidates, candidates.factors(rows.inputs)
-        self._squares = self._factors**2
+        self._squares, self._rough = self._factors**2, self._factors.T.astype(np.float32)
         self._parents: dict[tuple[int, ...], tuple[Floats, Floats, Floats]] = {}
         self._products, self._basis = [(0,) * _DEGREE], self._root[None] / np.sqrt(weight.sum())
         self._adopt(())
@@ -339,7 +344,8 @@ class _Selection:
         """The best further term, the unit vector that it adds to the basis, and its profit."""
         parents = list(self._parents)
         values, length, centred = map(np.array, zip(*self._parents.values(), strict=True))
-        dots = ((values * residual) @ self._factors.T) ** 2
+        scaled = residual / np.abs(residual).max()
+        dots = ((values * scaled).astype(np.float32) @ self._rough) ** 2
         promise = dots / np.where(centred > 1e-9 * length + 1e-12, centred, np.inf)
         promise[:, 0] = dots[:, 0] / length[:, 0]
         refines = self._refines(least=1)

@@ -26,7 +26,7 @@ from ohrl.samplers.directed.solved import AdditiveSolution, SolvedModel
 from ohrl.simulate.simulator import State
 from ohrl.simulate.walk import Walk
 
-_FIRST_TESTS = 200
+_FIRST_TESTS = 100
 """The guard's tests, and the first check on stopping, wait for this many samples."""
 _AT_ONCE, _SOON, _LATER = 0.003, 0.04, 0.12
 """The least growth in samples between updates of a stale plan, between fits after a step that the
@@ -58,7 +58,6 @@ class _Explorer:
 
     _plan: OptimisticPlan | RandomisedPlan | None = None
     _steps: Steps
-    _settled = False
 
     def __init__(self, walk: Walk) -> None:
         self._walk, self._time = walk, len(walk.log())
@@ -98,7 +97,6 @@ class _Explorer:
 
     def _waited(self, since: int, growth: float) -> bool:
         """Whether the steps after `since` cover the price of planning, plus `growth` × `since`."""
-        """Whether the samples have grown so much, and paid for a plan (twice, if it can wait)."""
         price = _LEAST_WAIT + (self._plan.size / _TRANSITIONS_PER_STEP if self._plan else 0)
         return self._time - since >= price * (1 + (growth > _SOON)) + growth * since
 
@@ -114,6 +112,7 @@ class _Explorer:
         log, earlier = self._walk.log(), self._steps.abstractions if self._plan else None
         if self._time >= self._tests_due:
             earlier, self._tests_due = None, 2 * self._time
+            self._plan = self._plan if isinstance(self._plan, OptimisticPlan) else None
         problem, here = log.problem.encode([state.values])
         self._steps = Steps(replace(log, problem=problem), earlier=earlier)
         self._plan = self._planned(self._steps, here)
@@ -138,9 +137,7 @@ class _Explorer:
     def settled(self) -> bool:
         """Whether to stop, just after a fit."""
         assert self._plan is not None
-        before = self._settled
-        self._settled = self._time >= _FIRST_TESTS and stopping.settled(self._plan, self._steps)
-        return before and self._settled
+        return self._time >= _FIRST_TESTS and stopping.settled(self._plan, self._steps)
 
     def doubt(self, state: State) -> str:
         """What may still be lost, given all the samples."""

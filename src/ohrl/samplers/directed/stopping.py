@@ -1,15 +1,17 @@
 """When more samples are unlikely to help.
 
-Sampling stops once all of these hold at two fits in a row:
+Sampling stops once all of these hold:
 
-1. No action is *barely tried* in a visited state. Each has had its due of tries at each value of
-   each of its relevant variables. The model has about a sample's worth of evidence on each pair.
-   And a pair has been tried itself if it seems to do nothing, or if all rewards so far are equal.
+1. No prize is likely to be hidden: the discounted chance of reaching a pair where one would not
+   have shown (`surprise`) is at most 1% for each 500 samples so far. The bar eases as samples
+   grow, because the tries that are still lacking have then proved dear.
 2. The *expected loss* is at most `LOSS`. It is half the mean loss, in the fitted model, of the
    policies that are best in Bayesian bootstrap replicates (Rubin 1981) with double the variance.
    Those show a close race sooner than plain ones would.
 3. The policy from the first half of the samples loses at most twice that. This catches outcomes and
    structure that are still coming to light, of which the bootstrap knows nothing.
+4. The policy that `fit` would give, which uses an action only where the log covers it, loses at
+   most `LOSS` too.
 
 Losses are shares of what the best policy gains over a random one. This is no guarantee: an outcome
 too rare to have been seen can still matter.
@@ -18,18 +20,20 @@ too rare to have been seen can still matter.
 import numpy as np
 
 from ohrl.dynamics.factored.fitting import Steps
-from ohrl.dynamics.factored.listing import GUESS
 from ohrl.samplers.directed.plan import OptimisticPlan, RandomisedPlan
 
 LOSS = 0.01
-_REPLICATES = 10
+_REPLICATES = 20
+_SAMPLES_PER_PRIZE = 50_000
 
 
 def settled(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> bool:
     """Whether the samples are enough, given a plan that has just been made from them."""
     if barely_tried(plan, steps):
         return False
-    return _loss_from_half(plan, steps) <= 2 * LOSS and expected_loss(plan, steps, LOSS) <= LOSS
+    if _loss_from_half(plan, steps) > 2 * LOSS or expected_loss(plan, steps, LOSS) > LOSS:
+        return False
+    return plan.solved.loss(steps.cautious_model()) <= LOSS
 
 
 def doubt(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> str:
@@ -58,19 +62,5 @@ def expected_loss(plan: OptimisticPlan | RandomisedPlan, steps: Steps, enough: f
 
 
 def barely_tried(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> bool:
-    """Whether some action has too few samples, somewhere, to rule out a prize."""
-    if isinstance(plan, RandomisedPlan):
-        return not plan.solved.model.known.all()
-    solved, log = plan.solved, steps.log
-    listing, rows = solved.listing, solved.reach.rows(log.states[log.source])
-    if not solved.whole or (rows < 0).any():
-        return True
-    pairs = solved.reach.abstract_pairs[rows := np.unique(rows)][solved.reach.candidates[rows]]
-    if (pairs < 0).any() or listing.model.stated:
-        return bool((pairs < 0).any())
-    idle = plan.idle[pairs] | (np.ptp(log.reward) == 0)
-    return bool(
-        (plan.tries.at_values(pairs) < plan.due[pairs]).any()
-        or (listing.uncertainty[pairs] > GUESS).any()
-        or (plan.tries.pairs[pairs] < idle).any()
-    )
+    """Whether some action within reach has too few tries to rule out a prize."""
+    return plan.hidden_prize(bar := len(steps.log) / _SAMPLES_PER_PRIZE) > bar
