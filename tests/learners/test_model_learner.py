@@ -112,3 +112,17 @@ def test_the_default_values_an_action_that_a_long_log_never_tried_there():
     log = ohrl.collect("taxi", 10_000, sampler="polled")
     assert Yardstick(log.problem)(ohrl.fit(log, learner="lspi")).score < 0.8
     assert Yardstick(log.problem)(ohrl.fit(log)).score > 0.98
+
+
+def test_one_prize_at_the_end_is_not_expected_on_the_way():
+    """`terminal` explains it, though the hierarchy hides another variable from the moves."""
+    moves = {"right": (1, 0), "down": (0, 1), "left": (-1, 0), "up": (0, -1)}
+    state = {"x": range(8), "y": range(8), "colour": range(2)}
+    stated = {"terminal": "x = 7 AND y = 7", "relevant": dict.fromkeys(moves, ("x", "y"))}
+    problem = ohrl.Problem(gamma=0.9, state=state, actions=list(moves), **stated)
+    starts = [(x, y) for x in range(1, 7) for y in range(1, 7)]
+    rows = [(x, y, a, x + i, y + j, 0) for x, y in starts for a, (i, j) in moves.items()]
+    rows += [(7, 6, "down", 7, 7, 1), (6, 7, "up", 6, 6, 0)]
+    table = pl.DataFrame(rows, ["x", "y", "action", "next_x", "next_y", "reward"], orient="row")
+    table = table.with_columns(colour=0, next_colour=0, terminated=pl.col("reward") > 0)
+    assert ohrl.fit(table, problem, learner="model").table()["value"].max() == pytest.approx(1)

@@ -156,6 +156,7 @@ class Problem:
         ]
         conditions = [self._condition(*entry) for entry in stated if entry[1] is not None]
         self._first_terminal = len(conditions) - (self.terminal is not None)
+        self.terminal_reads = conditions[-1].reads if self.terminal is not None else frozenset()
         if self.horizon:
             conditions.append(self._condition("horizon", f"{STEP} >= {self.horizon}", {}))
         self.conditions = Conditions(self.space, conditions)

@@ -134,9 +134,10 @@ class Columns:
         )
 
     def record_terminal(self, inputs: Inputs, after: States, relevant: Bools) -> None:
-        """Enter whether `terminal` holds next, for the steps in which no variable is hidden."""
-        if self.problem.terminal is not None and (whole := relevant.all(axis=1)).any():
-            inputs[whole, self.ended - 1] = self.problem.is_terminal(after[whole])
+        """Enter whether `terminal` holds next, for the steps in which its variables are relevant."""
+        read = [self.problem.space.index(name) for name in self.problem.terminal_reads]
+        if read and (shown := relevant[:, read].all(axis=1)).any():
+            inputs[shown, self.ended - 1] = self.problem.is_terminal((after * relevant)[shown])
 
     def noise_frame(self, inputs: Inputs) -> pl.DataFrame | None:
         """The noise in these steps, as equations take it."""
