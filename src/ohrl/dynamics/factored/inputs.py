@@ -134,7 +134,7 @@ class Columns:
         )
 
     def record_terminal(self, inputs: Inputs, after: States, relevant: Bools) -> None:
-        """Enter whether `terminal` holds next, for the steps in which its variables are relevant."""
+        """Enter whether `terminal` holds next, in the steps where its variables are relevant."""
         read = [self.problem.space.index(name) for name in self.problem.terminal_reads]
         if read and (shown := relevant[:, read].all(axis=1)).any():
             inputs[shown, self.ended - 1] = self.problem.is_terminal((after * relevant)[shown])

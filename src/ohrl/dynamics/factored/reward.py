@@ -165,13 +165,14 @@ def learn_structure(
     """The terms, contexts from among one of `starts`, and each row's precision.
 
     The terms use only the columns `before` a step, unless its outcome explains most of the rest,
-    or gives an exact fit with fewer terms.
+    or gives an exact fit with no more terms. The two columns of the ending come first, to win ties:
+    a prize that was seen once, at an ending, is then not expected anywhere on the way.
     """
-    terms, residual = _fit(rows, np.arange(len(ordered)), ordered)
+    terms, residual = _fit(rows, np.roll(np.arange(len(ordered)), 2), ordered)
     if residual.any() or terms.tests.column.max() > before[-1]:
         plain, left = _fit(rows, before, ordered)
         explains = _squares(rows, residual) < _UNEXPLAINED * _squares(rows, left)
-        shorter = not residual.any() and len(terms.product) < len(plain.product)
+        shorter = not residual.any() and len(terms.product) <= len(plain.product)
         if not (explains and left.any()) and not shorter:
             terms, residual = plain, left
             starts = [starts[0] & np.isin(np.arange(len(ordered)), before)]
