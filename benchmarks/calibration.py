@@ -13,7 +13,7 @@ from benchmarks import families
 from benchmarks.timing import header, row, timed
 from ohrl.logs.summary import Wanted
 
-SEEDS = 40
+SEEDS = 100
 COLUMNS = ("covered", "wrongly better", "better", "true gain", "mean error", "half-width", "ratio")
 LONG = {"thin trial": 500, "rare clicks": 500, "random model": 3_000, "ties": 500, "wear": 1_000,
         "ICU-Sepsis": 4_500, "rainy Taxi": 3_000}  # fmt: skip
