@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 import ohrl
-from benchmarks.timing import apart, fastest, header, row, timed
+from benchmarks.timing import apart, command_seconds, fastest, header, row, timed
 
 BLOCK = 1_000_000
 LONG = 10_000_000
@@ -39,12 +40,40 @@ def main(quick: bool = False) -> None:
 
 
 def headline(quick: bool = False):
-    """The best and the worst layout, as rows of the table of speeds."""
+    """The best and the worst layout and a small fit with its report, as rows of the table of speeds."""
     rows = 4 * BLOCK if quick else LONG
     measured = sorted(streaming(rows, LAYOUTS), key=lambda each: each[3] / each[2])
     for name, _, peer, ours, _ in measured[0], measured[-1]:
         times = f"{ours:.1f} s", f"{peer:.1f} s", f"{ours / peer:.1f} times its time"
         yield f"fit without a report, {rows:,} rows ({name}), against a group-by", *times, "2"
+    with TemporaryDirectory() as folder:
+        log, problem = three_numbers(Path(folder))
+        words = sys.executable, "-m", "ohrl", "fit", log, "--problem", problem, "--out", folder
+        seconds = min(command_seconds(*words) for _ in range(2))  # the first may compile
+    yield (
+        "`ohrl fit` with its report, 5,000 rows of three numbers",
+        f"{seconds:.1f} s",
+        "",
+        "",
+        "4 s",
+    )
+
+
+def three_numbers(folder):
+    """The files of a log of 100 episodes, in which the action steers one of three numbers."""
+    rng, steps = np.random.default_rng(1), []
+    state = rng.normal(size=(100, 3))
+    for time in range(50):
+        action, (x, y, z) = rng.integers(3, size=100), state.T
+        columns = {"x": x, "y": y, "z": z, "action": action, "reward": y - x**2}
+        steps.append(pl.DataFrame({"episode": range(100), "time": time, **columns}))
+        state = 0.9 * state + 0.3 * (rng.normal(size=state.shape) + np.outer(action - 1, [1, 0, 0]))
+    pl.concat(steps).write_csv(log := folder / "log.csv")
+    variables = "".join(f'{name} = "number"\n' for name in "xyz")
+    (problem := folder / "problem.toml").write_text(
+        f'gamma = 0.9\n[state]\n{variables}[log]\nends = "cut"'
+    )
+    return log, problem
 
 
 @cache

@@ -149,7 +149,7 @@ def test_trees_learn_from_the_sample_and_all_rows_score_them(shorten_logs):
     shorten_logs()
     policy = ohrl.fit(frame := noisy(), WORLD.problem, learner="trees")
     assert "learned from a random sample of whole episodes" in policy.notes[0]
-    result = ohrl.evaluate(policy, frame, WORLD.problem)
+    result = ohrl.evaluate(policy, frame.reverse(), WORLD.problem)  # which has another sample
     assert result.cross_fitted and result.transitions == 20_000
 
 

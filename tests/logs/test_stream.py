@@ -94,6 +94,7 @@ LAYOUTS = {
     "shuffled steps": lambda frame: shuffled(stepwise(frame)),
     "steps in file order": lambda frame: shuffled(stepwise(frame)).drop("time"),
     "one long episode": lambda frame: stepwise(frame).drop("episode"),
+    "flags alone": lambda frame: stepwise(frame).drop("episode", "time"),
     "closing rows": closed,
     "text ids": lambda frame: stepwise(frame).with_columns(
         episode="p" + pl.col("episode").cast(str)
@@ -168,6 +169,13 @@ def test_a_long_gzip_file_is_unpacked_and_cut(tmp_path, monkeypatch):
     expected = Counts.of(ohrl.read_log(path, problem()))
     monkeypatch.setattr(stream, "read_log", None)
     assert_same(count_logs(path, problem()), expected)
+
+
+def test_episodes_that_only_flags_separate_are_not_held_at_once(monkeypatch):
+    frame, sizes, link = stepwise(steps(0, 900)).drop("episode", "time"), [], stream.Reader.link
+    monkeypatch.setattr(stream.Reader, "link", lambda *x: sizes.append(len(x[1])) or link(*x))
+    assert streamed(frame, problem(), shard_rows=150).transitions > 700
+    assert max(sizes) <= 150
 
 
 def test_a_frame_is_cut_into_shards_too():

@@ -30,10 +30,13 @@ _SURPRISE = 3.0
 _HIGHEST = 2**64 - 1
 
 
-def provenance(log: Log | Counts, options: Options) -> dict[str, Any]:
+def provenance(
+    log: Log | Counts, options: Options, drawn_from: Counts | None = None
+) -> dict[str, Any]:
     """What `Policy.fitted` keeps: the options, the features and a fingerprint, as plain data.
 
-    A setting that is one of the user's own objects is named under `"own"` instead.
+    A setting that is one of the user's own objects is named under `"own"` instead. If the log is a
+    sample, the counts that it was `drawn_from` get a fingerprint too.
     """
     settings = {f.name: getattr(options, f.name) for f in fields(options)}
     plain = {name: value for name, value in settings.items() if _is_plain(value)}
@@ -44,7 +47,8 @@ def provenance(log: Log | Counts, options: Options) -> dict[str, Any]:
         "features": dict(features) if isinstance(features, Mapping) else None,
     }
     how = json.loads(json.dumps(how, default=lambda array: np.asarray(array).tolist()))
-    return {**how, "log": _of_log(log) if isinstance(log, Log) else _of_counts(log)}
+    fingerprint = _of_log(log) if isinstance(log, Log) else _of_counts(log)
+    return {**how, "log": fingerprint | ({"whole": _of_counts(drawn_from)} if drawn_from else {})}
 
 
 def _is_plain(value: object) -> bool:
@@ -106,13 +110,15 @@ def fitted_on(fingerprint: Mapping[str, Any], summary: LogSummary, problem: Prob
     """`fitted_rows` for a summary's sample. The fingerprint of a long log is judged by counts."""
     sample, size = summary.sample, fingerprint["transitions"]
     rows = fitted_rows(fingerprint, sample.under(problem))
-    if summary.whole or size <= len(sample):
+    counted = fingerprint if is_of_counts(fingerprint) else fingerprint.get("whole")
+    if summary.whole or (size <= len(sample) and not counted):
         return rows
-    if not is_of_counts(fingerprint) or summary.counts is None:
+    if counted is None or summary.counts is None:
         return np.asarray(rows | (size == summary.transitions))
     own = _of_counts(summary.counts.under(problem))
-    old, new = (_Sketch.restore(each["rows"]) for each in (fingerprint, own))
-    return np.full(len(sample), own["set"] == fingerprint["set"] or old.overlaps(new))
+    old, new = (_Sketch.restore(each["rows"]) for each in (counted, own))
+    shared = own["set"] == counted["set"] or old.overlaps(new)
+    return rows if rows.any() and counted is not fingerprint else np.full(len(sample), shared)
 
 
 def _whole(fingerprint: Mapping[str, Any], rows: Hashes) -> int | None:

@@ -56,6 +56,15 @@ class Reader:
             chain.check_steps()
         return chain.transitions(self.deferred, intervals)
 
+    def fresh_starts(self, rows: Rows) -> Ints:
+        """Of rows in their order, those that follow a flagged ending and surely hold a decision."""
+        problem = with_unknowns(self.problem, rows.states)
+        after = np.flatnonzero((rows.terminated | rows.truncated)[:-1]) + 1
+        closing = (rows.action[after] < 0) | _meets_terminal(
+            problem, rows.states[rows.source[after]]
+        )
+        return after[~(closing | (np.isnan(rows.reward[after]) & bool(problem.horizon)))]
+
 
 class _OrderedRows:
     """Sorted rows, and how each is tied to the next. Every array has an entry per row."""

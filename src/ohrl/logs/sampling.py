@@ -115,9 +115,12 @@ def _compact(log: Log) -> Log:
 def _joined(parts: Sequence[Log]) -> Log:
     """The parts one after another, whose states may repeat. A column stays only if all have it."""
     shifted, states, episodes = [], 0, 0
+    masks_next = any(part.next_mask is not None for part in parts)
     for part in parts:
         episode = None if part.episode is None else part.episode + episodes
         ends: dict[str, Any] = {"source": part.source + states, "target": part.target + states}
+        if masks_next and part.next_mask is None and part.mask is not None:  # all its rows end
+            ends["next_mask"] = np.zeros_like(part.mask)
         shifted.append(replace(part, episode=episode, **ends))
         states += len(part.states)
         episodes += 0 if part.episode is None else int(part.episode.max(initial=0)) + 1

@@ -199,9 +199,9 @@ class _Pass:
         rows = Rows.joined([rows for _, rows in held]) if held else None
         if rows is None or not layout.ordered:
             return replace(self._linked(rows, gathering), skipped=skipped)
-        runs = [id_keys(some.episode, file, len(some)) for file, some in held]
+        runs = [self._runs(some, file) for file, some in held]
         keys, lengths = map(np.concatenate, zip(*runs, strict=True))
-        if found.presumed.together:  # an id means another episode in a file that numbers afresh
+        if found.presumed.together and rows.episode is not None:  # files may number afresh
             numbering = [layout.numbering[file] for file, _ in held]
             keys = keys + (np.repeat(numbering, [len(run[0]) for run in runs]) << FILE_BITS)
         split = found.splits(keys)
@@ -219,6 +219,14 @@ class _Pass:
             edges=keys[[0, -1]],
             skipped=skipped,
         )
+
+    def _runs(self, rows: Rows, file: int) -> tuple[Ints, Ints]:
+        """`id_keys`. Without ids or times, the rows between flagged endings need no others."""
+        in_order = rows.episode is None and "time" not in self.reader.layout.columns
+        if in_order and len(starts := self.reader.fresh_starts(rows)) > 1:
+            keys = np.array([file, ~rows.id[starts[0]], file])
+            return keys, np.diff([0, starts[0], starts[-1], len(rows)])
+        return id_keys(rows.episode, file, len(rows))
 
     def _pile(self, task: tuple[Rows, Gathering]) -> _Result:
         return self._linked(*task)

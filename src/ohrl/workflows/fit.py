@@ -20,9 +20,7 @@ from ohrl.policy.policy import Policy
 from ohrl.problem.problem import Problem
 from ohrl.workflows.problems import as_log, as_summary, load_problem
 from ohrl.workflows.results import claimed, write_policy
-from ohrl.workflows.simplify import default_rule
-
-_RULE_ROWS = 30_000
+from ohrl.workflows.simplify import RULE_ROWS, default_rule
 
 
 def fit(
@@ -98,7 +96,7 @@ def _wanted(problem: Problem, options: Options, reported: bool) -> Wanted:
     learner = learner_for(options)
     counted = learner.counts_suffice(problem, SAMPLE_ROWS)
     rows = SAMPLE_ROWS if counted or learner.sample_suffices(problem) else inf
-    least = _RULE_ROWS if counted and not reported else None
+    least = RULE_ROWS if counted and not reported else None
     return Wanted(rows, least, all_counts=counted, marks=reported, findings=reported)
 
 
@@ -115,15 +113,15 @@ def fit_summary(summary: LogSummary, options: Options, workers: Workers | None =
     policy = replace(
         policy, notes=[f"the policy was learned from {summary.sampled()}", *policy.notes]
     )
-    return _announced(policy, sample, options)
+    return _announced(policy, provenance(sample, options, counts))
 
 
 def fitted(log: Log | Counts, options: Options, workers: Workers | None = None) -> Policy:
     """Learn, and tell the user what the learner noticed."""
-    return _announced(learn(log, options, workers), log, options)
+    return _announced(learn(log, options, workers), provenance(log, options))
 
 
-def _announced(policy: Policy, log: Log | Counts, options: Options) -> Policy:
+def _announced(policy: Policy, origin: dict[str, Any]) -> Policy:
     """The policy with its provenance, once its choice and its notes have been shown."""
     if "choice" in policy.fitted:
         notes.info(policy.fitted["choice"])
@@ -132,4 +130,4 @@ def _announced(policy: Policy, log: Log | Counts, options: Options) -> Policy:
         said.append(f"learning did not converge ({policy.status})")
     for note in said:
         notes.warning(note)
-    return replace(policy, notes=said, fitted={**policy.fitted, **provenance(log, options)})
+    return replace(policy, notes=said, fitted={**policy.fitted, **origin})

@@ -8,15 +8,19 @@ from ohrl.errors import InputError, at, listed, notes
 from ohrl.files import PathLike
 from ohrl.learners.short_rule.shorten import shorten
 from ohrl.logs.log import Log
+from ohrl.logs.summary import Wanted
 from ohrl.options import LEAVES, check_count
+from ohrl.parallel import Workers
 from ohrl.policy.policy import Policy, load_policy
 from ohrl.policy.short_rule import ShortRule
 from ohrl.problem.file import load_problem
 from ohrl.problem.problem import Problem
 from ohrl.tables.sources import is_path
-from ohrl.workflows.problems import as_log
+from ohrl.workflows.problems import as_summary
 
 MOST_LEAVES = 200
+RULE_ROWS = 30_000
+"""The sample of a long log that a short rule is made for."""
 
 
 def simplify(
@@ -50,7 +54,7 @@ def simplify(
     if log is None or (isinstance(log, list | tuple) and not log):
         return shorten(policy, None, leaves)
     with nullcontext() if problem else at("read without a problem file, which --problem gives"):
-        rows = as_log(log, problem or policy.problem)
+        rows = as_summary(log, problem or policy.problem, Wanted(fewer=RULE_ROWS), Workers()).sample
     return shorten(policy, rows, leaves)
 
 
