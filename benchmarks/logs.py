@@ -40,7 +40,7 @@ def main(quick: bool = False) -> None:
 
 
 def headline(quick: bool = False):
-    """The best and the worst layout and a small fit with its report, as rows of the table of speeds."""
+    """For the table of speeds: the best and the worst layout, and a small fit with its report."""
     rows = 4 * BLOCK if quick else LONG
     measured = sorted(streaming(rows, LAYOUTS), key=lambda each: each[3] / each[2])
     for name, _, peer, ours, _ in measured[0], measured[-1]:
