@@ -158,5 +158,5 @@ def _learned(
     """The chances of the part's policy and of each derived from it, and whether it is a draft."""
     policy = learn(part)
     others = [derive(policy, part) for derive in derived if isinstance(policy, Policy)]
-    draft = "draft" in getattr(policy, "fitted", ())
+    draft = bool(getattr(policy, "fitted", {}).get("draft"))
     return [chances_in(chooser, states) for chooser in (policy, *others)], draft

@@ -46,7 +46,7 @@ class Counts(Transitions):
         columns: list[NDArray[Any]] = [log.source, log.action, log.target, log.terminated]
         one, cell = cells_of(log, columns, marks.values())
         source, action, target, terminated = (column[one] for column in columns)
-        rest = Rewards.of_rows(log).pooled(cell, len(one)), mask, _some(marks, one)
+        rest = Rewards.of_log(log, cell, len(one)), mask, _some(marks, one)
         counts = cls(log.problem, log.states, source, action, target, terminated, *rest)
         keys = log.problem.space.keys(log.states)
         tidy = keys.dtype == np.int64 and (keys[1:] > keys[:-1]).all() and counts._used().all()

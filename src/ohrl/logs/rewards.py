@@ -51,7 +51,26 @@ class Rewards:
     @classmethod
     def of(cls, reward: Floats, place: Ints, size: int) -> "Rewards":
         """The summary of the rewards at each place."""
-        return cls.single(reward).pooled(place, size)
+        weight = known = 1.0 * (rows := np.bincount(place, minlength=size))
+        if (unknown := np.isnan(reward)).any():
+            reward, place = reward[~unknown], place[~unknown]
+            known = 1.0 * np.bincount(place, minlength=size)
+        low, high = _extremes(place, reward, reward, size)
+        mean, squares = np.where(known > 0, low, 0), np.zeros(size)
+        if (varied := low < high).any():
+            mean = np.where(
+                varied, (sum_by(place, reward, size) / known.clip(1)).clip(low, high), mean
+            )
+            deviation = reward - mean.take(place)
+            squares = sum_by(place, np.square(deviation, out=deviation), size)
+        return cls(rows, weight, known, mean, squares, low, high, np.ones(size))
+
+    @classmethod
+    def of_log(cls, log: Log, place: Ints, size: int) -> "Rewards":
+        """The same for a log's transitions, with their weights and durations."""
+        if log.weight is None and log.duration is None:
+            return cls.of(log.reward, place, size)
+        return cls.of_rows(log).pooled(place, size)
 
     @classmethod
     def stacked(cls, parts: Sequence["Rewards"]) -> "Rewards":
@@ -71,9 +90,7 @@ class Rewards:
 
     def pooled(self, place: Ints, size: int) -> "Rewards":
         """The summaries of `size` larger groups, where group i joins group `place[i]`."""
-        low, high = np.full(size, np.inf), np.full(size, -np.inf)
-        np.minimum.at(low, place, self.low)
-        np.maximum.at(high, place, self.high)
+        low, high = _extremes(place, self.low, self.high, size)
         rows, weight, known = (sum_by(place, x, size) for x in (self.rows, self.weight, self.known))
         mean, squares, extra = np.where(known > 0, low, 0), np.zeros(size), np.ones(size)
         if (low < high).any():
@@ -98,6 +115,13 @@ class Rewards:
         """Each group's part, by weight, of the samples of the larger group at its place."""
         samples, weight = sum_by(place, self.count, 0), sum_by(place, self.weight, 0)
         return np.asarray(self.weight * (samples / weight)[place])
+
+
+def _extremes(place: Ints, lows: Floats, highs: Floats, size: int) -> tuple[Floats, Floats]:
+    low, high = np.full(size, np.inf), np.full(size, -np.inf)
+    np.minimum.at(low, place, lows)
+    np.maximum.at(high, place, highs)
+    return low, high
 
 
 def extra_discount(log: Log) -> Floats:
