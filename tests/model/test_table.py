@@ -96,6 +96,11 @@ def test_each_layout_of_a_model_gives_its_values(states, actions, tmp_path):
         np.testing.assert_allclose(ohrl.solve(layout, 0.9)["value"], values, atol=1e-5)
 
 
+def test_pairs_may_have_any_actions_and_leave_states_terminal():
+    solved = ohrl.solve(([3, 2, 1], [[0, 1]] * 3, [0, 0, 0], [-1, 0, 1]), 0.9)
+    assert solved.rows() == [(0, -1, 3), (1, None, 0)]
+
+
 def test_the_users_matrix_is_left_as_it_was():
     rows = csr_array(([0.333, 0.333, 0.333, 0, 1], [1, 0, 1, 0, 1], [0, 3, 5]))
     values = ohrl.solve(([1, 0], rows, [0, 1], [0, 0]), 0.9)["value"]

@@ -16,7 +16,7 @@ import polars as pl
 from scipy.sparse import csr_array, issparse, vstack
 
 from ohrl.arrays import Floats, Ints, group
-from ohrl.errors import InputError
+from ohrl.errors import InputError, at
 from ohrl.model.given import LabelledModel, checked, mean_rewards
 from ohrl.model.mdp import MDP
 from ohrl.tables.formats import is_path, read_arrays
@@ -27,7 +27,8 @@ _LAYOUTS = "give (P, R) as P[action][state, next state] and R[state, action]"
 def read_matrices(source: Any) -> LabelledModel | None:
     """The model in some matrices, or in a file or a dict of them; None for any other source."""
     if is_path(source) and Path(source).suffix.lower() == ".npz":
-        source = read_arrays(Path(source))
+        with at(source):
+            source = read_arrays(Path(source))
     if isinstance(source, Mapping):
         layouts = (("P", "R"), ("R", "Q", "s_indices", "a_indices"), ("R", "Q"))
         source = next(
@@ -105,9 +106,9 @@ def _by_pair(reward: Any, transition: Any, state: Any, action: Any) -> LabelledM
 
 def _coded(labels: np.ndarray) -> tuple[pl.Series, Ints]:
     """The distinct labels in order, and each one's place among them."""
-    if labels.dtype.kind in "iuf" and not _has_fractions(labels) and labels.min() >= 0:
+    if labels.dtype.kind in "iuf" and not _has_fractions(labels):
         labels = labels.astype(np.int64, copy=False)
-    first, place = group(labels)
+    first, place = group(labels - labels.min() if labels.dtype == np.int64 else labels)
     return pl.Series(labels[first].tolist()), place
 
 

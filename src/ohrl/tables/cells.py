@@ -23,7 +23,7 @@ TRUTH = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
 _LIST = r"^\s*(\[[-+\d\s.,;eEnaN]*\]|\([-+\d\s.,;eEnaN]*\))\s*$"
 _SAMPLE = 4000
-_LONG_RUN = 8
+_TOP, _LONG_RUN = 400, 8
 
 
 class CellError(Exception):
@@ -98,7 +98,7 @@ def _distinct_texts(texts: pl.Series) -> tuple[pl.Series, Ints]:
 
 def text_codes(texts: pl.Series, values: pl.Series) -> NDArray[Any]:
     """Return each text's index among some distinct values, or −1. A run is looked up once."""
-    if len(texts) > _SAMPLE and texts.head(_SAMPLE).rle_id()[-1] < _SAMPLE // _LONG_RUN:
+    if len(texts) > _SAMPLE and len(texts.head(_TOP).rle()) < _TOP // _LONG_RUN:
         runs = texts.rle().struct.unnest()
         return np.repeat(text_codes(runs["value"], values), runs["len"].to_numpy())
     codes = texts.cast(pl.Enum(values), strict=False).to_physical()
