@@ -1,8 +1,12 @@
 """What a learner is, and running the one that the options name."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
 
 from ohrl.blame import user_code
 from ohrl.errors import InputError
@@ -11,9 +15,12 @@ from ohrl.logs.log import Log
 from ohrl.options import Options
 from ohrl.pages.blocks import Section
 from ohrl.parallel import Workers
+from ohrl.policy.baselines import AbstractTable, QValues
 from ohrl.policy.policy import Policy
 from ohrl.problem.problem import Problem
 from ohrl.registry import LEARNERS
+
+_TABLE = "an array of values with a row for each of `log.states` and a column for each action"
 
 
 class Learner(ABC):
@@ -48,14 +55,33 @@ class Learner(ABC):
 
 
 class _OwnFunction(Learner):
-    """A user's function from a log and the options to a policy."""
+    """A user's function from a log and the options to a policy, or to a table of values."""
 
     def fit(self, log: Log) -> Policy:
-        with user_code("your learner failed"):
-            policy = self.options.learner(log, self.options)
-        if not isinstance(policy, Policy):
-            raise InputError(f"a learner returns a Policy, not {policy!r}")
+        if not isinstance(policy := learn_own(log, self.options), Policy):
+            raise InputError(
+                "a function has no values to save or report, so only `Offline` takes one from a "
+                f"learner; return {_TABLE}, or give the function to `evaluate`"
+            )
         return policy
+
+
+def learn_own(log: Log, options: Options) -> Policy | Callable[[dict[str, Any]], Any]:
+    """What a user's learner gives: a policy, which a table of values becomes, or a function."""
+    with user_code("your learner failed"):
+        found: object = options.learner(log, options)
+    if isinstance(found, Policy) or callable(found):
+        return found
+    counts = log.rows_by_pair()
+    if not isinstance(found, np.ndarray) or found.shape != counts.shape:
+        given = f"the shape {found.shape}" if isinstance(found, np.ndarray) else repr(found)
+        raise InputError(
+            f"a learner returns a Policy or {_TABLE}, here {counts.shape}; not {given}"
+        )
+    if not log.problem.space.discrete:
+        raise InputError("a table of values serves only discrete states, and these hold numbers")
+    table = AbstractTable(np.arange(len(log.problem.space)), log.states, np.hstack([found, counts]))
+    return Policy(log.problem, QValues([table], log.states), counts.sum(axis=0))
 
 
 def learner_for(options: Options, workers: Workers | None = None) -> Learner:

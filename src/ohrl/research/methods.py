@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ohrl.blame import user_code
 from ohrl.errors import InputError, unknown
-from ohrl.learners.learner import learn
+from ohrl.learners.learner import learn, learn_own
 from ohrl.model.solution import EndlessReward
 from ohrl.options import SAMPLER, Options
 from ohrl.policy.baselines import HierarchicalPolicy
@@ -55,18 +55,19 @@ class Offline:
             raise unknown("sampler", sampler, SAMPLERS)
         self.sampler, self.flat, self.options = sampler, flat, Options.of(**options)
 
-    def __call__(self, problem: Problem, samples: int, seed: int = 0) -> Policy | None:
+    def __call__(self, problem: Problem, samples: int, seed: int = 0) -> Learned:
         """The policy from exactly `samples` steps."""
         [policy] = self.curve(problem, [samples], seed)
         return policy
 
-    def curve(self, problem: Problem, budgets: Sequence[int], seed: int) -> Iterator[Policy | None]:
+    def curve(self, problem: Problem, budgets: Sequence[int], seed: int) -> Iterator[Learned]:
         """The policies from ever longer beginnings of one log."""
         problem = load_problem(problem).flat() if self.flat else problem
         log = collect(problem, budgets[-1], sampler=self.sampler, seed=seed, copies=1)
+        fit = learn_own if callable(self.options.learner) else learn
         for budget in budgets:
             try:
-                yield learn(log.beginning(budget), replace(self.options, seed=seed))
+                yield fit(log.beginning(budget), replace(self.options, seed=seed))
             except EndlessReward:  # few samples may hold a paying loop that later ones break
                 yield None
 
