@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from ohrl.samplers.states import Draw as Draw
     from ohrl.simulate.walk import Walk as Walk
     from ohrl.workflows.act import act as act
+    from ohrl.workflows.agent import Agent as Agent
     from ohrl.workflows.bound import lyapunov as lyapunov
     from ohrl.workflows.bound import ralp_bound as ralp_bound
     from ohrl.workflows.check import Check as Check

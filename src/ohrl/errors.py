@@ -26,7 +26,7 @@ def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     """An error for a name that is not among the known ones, suggesting the nearest."""
     choices = {str(choice).casefold(): choice for choice in known}
     nearest = get_close_matches(str(name).casefold(), choices, n=1)
-    if nearest:
+    if nearest and not isinstance(name, Real):
         return InputError(f"unknown {what} {name!r}; did you mean {choices[nearest[0]]!r}?")
     hint = f"choose from {listed(choices.values())}" if choices else "there are none"
     return InputError(f"unknown {what} {name!r}; {hint}")

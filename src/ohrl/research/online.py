@@ -39,7 +39,7 @@ class Decay:
         return rate if rate > self.least else self.least
 
 
-class Agent(Protocol[Learned_co]):
+class OnlineAgent(Protocol[Learned_co]):
     """One run of an online method."""
 
     def spend(self, walk: Walk) -> None:
@@ -62,7 +62,7 @@ class Online(ABC, Generic[Learned_co]):
             raise InputError("`epsilon` and `alpha` are each a Decay(start, factor, least)")
 
     @abstractmethod
-    def agent(self, problem: Problem, draws: Iterator[float]) -> Agent[Learned_co]:
+    def agent(self, problem: Problem, draws: Iterator[float]) -> OnlineAgent[Learned_co]:
         """A learner that knows nothing yet."""
 
     def rates(self, episodes: int) -> tuple[float, float]:

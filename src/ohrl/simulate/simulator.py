@@ -131,6 +131,15 @@ class Simulator:
                 self.noise = tuple([_revealed(info, name) for name in self.problem.noise])
         return known, reward, ended or known.terminal, cut
 
+    def shown(self, observation: Any, info: Any, time: int) -> State:
+        """The state that an observation shows, where someone else steps the environment."""
+        self.time = time
+        return self._state(observation, info, over=False)
+
+    def space_action(self, action: int) -> Any:
+        """The action as the environment's `step` takes it."""
+        return deepcopy(self._actions[action])
+
     def _state(self, observation: Any, info: Any, over: bool) -> State:
         """The state that an observation shows. Once the episode is `over`, no mask is needed."""
         values = (*self.values(observation), *[self.time] * bool(self._horizon))
