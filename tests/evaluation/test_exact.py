@@ -20,3 +20,10 @@ def test_a_state_in_which_the_policy_can_do_nothing_is_not_worth_zero():
         ohrl.InputError, match=r"no action is allowed in the state \(row = 4, col = 4"
     ):
         ohrl.Yardstick(TAXI)(policy)
+
+
+def test_a_function_has_an_exact_value_too():
+    found = ohrl.Yardstick(TAXI)(lambda state: "north")
+    assert (found.value, found.wandering) == pytest.approx((-1 / (1 - TAXI.gamma),) * 2)
+    with pytest.raises(ohrl.InputError, match="takes a Policy or a function"):
+        ohrl.Yardstick(TAXI)("north")

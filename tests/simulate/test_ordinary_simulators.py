@@ -279,7 +279,8 @@ def test_evaluation_spends_at_most_twice_what_learning_did_unless_asked(limit, e
     steps = []
     env = changed(step=lambda self, action: steps.append(1) or Ring.step(self, action))
     problem = ring(lambda: gym.wrappers.TimeLimit(env(), limit))
-    simulated = ohrl.run(problem, 30).trial.simulated
+    simulated = (trial := ohrl.run(problem, 30).trial).simulated
+    assert "cannot show its worth" in trial.sentences()[0]
     assert (len(steps), simulated.steps, simulated.episodes) == (90, 60, episodes)
     assert simulated.value == pytest.approx(2 * (1 - 0.5**limit))
     assert ohrl.run(problem, 30, episodes=9).trial.steps == 9 * limit

@@ -171,7 +171,7 @@ def test_a_file_of_the_users_is_not_taken_for_an_earlier_result(capsys):
 @pytest.mark.parametrize(("gamma", "said"), [(0.99, True), (0.5, False)])
 def test_a_return_that_the_time_limit_cuts_short_says_so(gamma, said):
     problem = Factored(0).problem().replace(gamma=gamma)
-    assert ("in the first 12 steps." in str(ohrl.run(problem, 50, episodes=20))) == said
+    assert ("in the first 12 steps," in str(ohrl.run(problem, 50, episodes=20))) == said
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")

@@ -118,7 +118,7 @@ def test_the_simulator_says_how_rare_an_outcome_it_may_have_missed():
     result = ohrl.evaluate("1", LOTTERY, seed=1)
     assert result.value == 1
     assert (1 - result.rarest) ** 100 == pytest.approx(0.05)
-    assert "1 in 34" in str(result)
+    assert "chance is 3%" in str(result)
 
 
 def test_the_simulator_takes_chances_and_another_policy():

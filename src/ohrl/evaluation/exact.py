@@ -7,15 +7,18 @@ over all pairs, divided by 1 − γ. No time limit applies.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ohrl.arrays import Floats
+from ohrl.errors import InputError
 from ohrl.files import PathLike
 from ohrl.logs.log import Log
 from ohrl.model.chain import policy_values
 from ohrl.model.solve import solve
-from ohrl.policy.rule import Chooser, action_chances
+from ohrl.policy.policy import Policy
+from ohrl.policy.rule import Chooser, Rule, action_chances
 from ohrl.problem.file import load_problem
 from ohrl.problem.problem import Problem
 from ohrl.simulate.known import NoModel, known_model
@@ -30,6 +33,8 @@ class Exact:
     value: float
     optimum: float
     score: float | None
+    wandering: float | None
+    """The value that scores 0."""
 
     def __str__(self) -> str:
         score = "" if self.score is None else f", a score of {shown_score(self.score)}"
@@ -65,9 +70,13 @@ class Yardstick:
             return None
         return (value - self.wandering) / (self.optimum - self.wandering)
 
-    def __call__(self, policy: Chooser) -> Exact:
-        """The policy's exact value."""
+    def __call__(self, policy: Chooser | Callable[[dict[str, Any]], Any]) -> Exact:
+        """The exact value of a policy, or of a function from `{variable: value}` to an action."""
         model, mdp = self.model, self.model.mdp
+        if callable(policy):
+            policy = Rule.calling(model.problem, policy)
+        if not isinstance(policy, Policy | Rule):
+            raise InputError(f"a yardstick takes a Policy or a function of a state, not {policy!r}")
         problem, states = policy.problem.recode(model.problem, model.states)
         mask = None if model.mask is None else model.mask[:, model.problem.action_codes(problem)]
         live = ~mdp.actionless
@@ -78,7 +87,7 @@ class Yardstick:
         weights = chances[mdp.state, mdp.action]
         model.refuse_stuck(mdp.take(np.flatnonzero(weights)))
         value = self.from_start(policy_values(mdp, model.problem.gamma, weights))
-        return Exact(value, self.optimum, self.score(value))
+        return Exact(value, self.optimum, self.score(value), self.wandering)
 
 
 def trusted_yardstick(problem: Problem, log: Callable[[], Log]) -> Yardstick | None:

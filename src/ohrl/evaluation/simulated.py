@@ -53,8 +53,8 @@ class Simulated:
             cut += f" The return leaves out whatever would have followed step {self.horizon:,}."
         if self.low is not None:
             cut += (
-                f" So few episodes can miss an outcome as rare as 1 in {1 / self.rarest:,.0f}, and "
-                "the interval allows for none worse than those seen."
+                f" So few episodes can miss an outcome whose chance is {100 * self.rarest:.2g}%, "
+                "and the interval allows for none worse than those seen."
             )
         if gain := self.against:
             cut += (

@@ -20,6 +20,8 @@ from ohrl.words import number, plural
 
 _STEPS_PER_SAMPLE = 2
 """The most steps of evaluation for each step of learning, unless episodes are asked for."""
+_FEWEST_EPISODES = 10
+"""If that limit leaves fewer episodes, their mean is too rough to lead the result."""
 _RULE_SHARE = 0.25
 """Of those, the share that is kept for a short rule which cannot be valued exactly."""
 _NO_SIGNAL = (
@@ -57,10 +59,14 @@ class Trial:
         opening = f"From {plural(self.samples, 'sample')}, the policy"
         if self.exact:
             said = [f"{opening} is worth {self.exact}."]
+        elif self.simulated and self.limited and self.simulated.episodes < _FEWEST_EPISODES:
+            few = plural(self.simulated.episodes, "episode")
+            said = [f"{opening} was learned, but {few} cannot show its worth."]
         elif self.simulated:
             horizon = self.simulated.horizon
             within = f" in the first {plural(horizon, 'step')}" if horizon else ""
-            said = [f"{opening} is worth about {number(self.simulated.value)}{within}."]
+            by = f"judged by {plural(self.simulated.episodes, 'episode')}"
+            said = [f"{opening} is worth about {number(self.simulated.value)}{within}, {by}."]
         else:
             said = [f"{opening} was learned but not evaluated."]
         if gain := self.baseline:

@@ -38,11 +38,12 @@ def trial_page(
     """The result, the short rule, the learning curve, the hierarchy, and the policy."""
     headline, *rest = trial.sentences()
     facts = [("samples", f"{len(log):,}"), ("sampler", sampler), ("γ", str(policy.problem.gamma))]
-    if trial.exact and trial.exact.score is not None:
-        facts.insert(0, ("score", shown_score(trial.exact.score)))
+    if (exact := trial.exact) and exact.score is not None and exact.wandering is not None:
+        facts.insert(0, ("score", shown_score(exact.score)))
         rest.append(
-            "The score runs from 0, for wandering forever, to 1, for the optimum. Exact values "
-            "come from the model that the simulator publishes, which learning never sees."
+            f"The score is 1 for the optimum, and 0 for a value of {number(exact.wandering)}: a "
+            "step's median reward forever. Exact values come from the model that the simulator "
+            "publishes, which learning never sees."
         )
     curve = [_curve(trial.curve, trial)] if trial.curve else []
     opening: list[Block] = [Facts(facts), " ".join(rest), Notes(policy.notes)]

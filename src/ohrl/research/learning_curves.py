@@ -140,7 +140,7 @@ class Comparison:
             endless = any(np.isinf(curves.values).any() for curves in self.curves.values())
             return exact + " An infinite value is that of a policy that may never end." * endless
         return (
-            f"{exact} A score runs from 0, for wandering forever, to 1, for the optimum. "
+            f"{exact} A score is 1 for that, and 0 for earning a step's median reward forever. "
             f"Samples to {GOOD} is the budget by which half of the seeds have got there."
         )
 
