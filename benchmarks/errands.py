@@ -29,9 +29,6 @@ class Errands(gym.Env):
         self.gamma = float(rng.choice([0.9, 0.95, 0.99]))
         self.pay = rng.uniform(20, 60, self.things)
         walls, hazards, patches = rng.random(3) < 0.6
-        self.traits = [
-            n for n, on in (("walls", walls), ("hazards", hazards), ("patches", patches)) if on
-        ]
         self.walls = self._walls(rng, rng.uniform(0.1, 0.25) * walls)
         free = [cell for cell in self.cells if cell not in (self.depot, *self.sites)]
         risky = self._some(rng, free, int(len(free) * rng.uniform(0.05, 0.12)) * hazards)

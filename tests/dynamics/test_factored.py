@@ -217,8 +217,9 @@ def test_a_variable_may_drift_back_to_its_mean():
 
 def test_a_prize_at_one_rare_value_of_many_is_found_exactly():
     def walk(rng, action, x):
-        after = np.clip(x + rng.integers(-1, 2, size=len(x)), 0, 99)
+        after = np.where(np.arange(len(x)) < 2, 71, x + (x == 71))
         return after, 1.0 * (after == 71)
 
-    assert predicted(steps := steps_of(walk, 600, {"x": 100}), (60,), 0)[1] == pytest.approx(0)
-    assert predicted(steps, (70,), 0)[1] == pytest.approx(1 / 3, abs=0.06)
+    steps = steps_of(walk, 600, {"x": 100})
+    assert len(steps.model().reward.weights) == 2
+    assert dependences(steps.model())[-1].parents == ["next_x"]

@@ -98,6 +98,33 @@ def test_it_does_not_stop_at_the_small_reward_downstream(seed):
     assert [policy.act({"s": s}) for s in range(20)] == [1] * 20
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_it_does_not_stop_before_it_has_dug_everywhere(seed):
+    """Digging does nothing, except that in one place it pays 3 times in 10."""
+
+    def rule(s, a):
+        if a < 2:
+            return [(1, (s + 1 - 2 * a) % 12, 0.1 * (a == 0))]
+        return [(0.3, s, 50 * (s == 7)), (0.7, s, 0)]
+
+    assert ohrl.fit(ohrl.collect(Table(12, 3, rule).problem(0.95), seed=seed)).act({"s": 7}) == 2
+
+
+def test_the_chance_of_a_hidden_prize_falls_with_its_distance_and_its_tries():
+    rows = ["A,x,0,B", "A,x,1,B", "B,x,0,C", "B,x,1,C"] * 20 + ["C,x,0,END", "C,x,1,END"]
+    steps = Steps(log := log_of(rows))
+    plan = OptimisticPlan(solved.SolvedModel.of(steps.model(), log, log.states[log.source]), steps)
+    start = np.eye(len(plan.solved.starts))[plan.solved.reach.rows(log.states[log.source[:1]])[0]]
+    vars(plan.solved)["starts"] = start
+    assert plan.hidden_prize(1) == pytest.approx(0.9**2 * 0.7**2, rel=0.05)
+
+
+def test_it_keeps_trying_the_loser_of_a_close_race():
+    arms = Table(1, 2, lambda s, a: [(0.5, -1, a + 30), (0.5, -1, a - 30)])
+    for seed in range(3):
+        assert np.bincount(ohrl.collect(arms.problem(0.9), 1000, seed=seed).action).min() > 60
+
+
 def test_it_finds_the_one_cell_that_is_unlike_the_rest():
     """Stepping back is as bad as it looks, except in cell 10, where it mostly ends the episode."""
 

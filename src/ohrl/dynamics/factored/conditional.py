@@ -107,11 +107,12 @@ class Conditional:
     def quantiles(self, inputs: Inputs, uniform: Floats) -> tuple[Ints, Floats]:
         """The value that each row draws with its number in [0, 1), and the samples behind it."""
         place, anchor = self.locate(inputs)
-        entry = np.searchsorted(self._cumulative, self._cumulative[self.bounds[place]] + uniform)
-        entry = np.clip(entry - 1, self.bounds[place], self.bounds[place + 1] - 1)
+        point = self._cumulative[self.bounds[place]] + uniform
+        entry = np.searchsorted(self._cumulative, point) - 1
+        entry = np.clip(entry, self.bounds[place], self.bounds[place + 1] - 1)
         values = self.target.values(self.offset[entry], anchor)
-        if self.barriers:
-            shut = self._shut(inputs, values) > 1 / 2
+        if self.barriers:  # the first part of each offset's chance is that of being stopped
+            shut = point - self._cumulative[entry] < self.chance[entry] * self._shut(inputs, values)
             values = np.where(shut, inputs[:, self.target.own], values)
         return values, self.samples[place]
 

@@ -35,8 +35,10 @@ _SHUNNED = 1 / 5
 _SURE = 0.8
 """The chance of being offered at which a mask is trusted to offer an action."""
 _LEAST_AGREEMENT = 1e-6
-_OFTEN = 1 / 3
-_REPEATS = 8
+"""It keeps κ finite."""
+_OFTEN, _REPEATS = 1 / 3, 8
+"""An action has a precondition if it is idle in this share of its pairs, and so many repeats of a
+pair all agreed on whether it worked."""
 
 
 @dataclass(frozen=True)
@@ -150,8 +152,7 @@ def _preconditions(log: Log, keys: Ints) -> Bools:
     """
     (one, pair), actions = group(keys), len(log.problem.actions)
     shown = log.states[:, : len(log.problem.space.observed)].astype(np.int32)
-    works = (shown[log.source] != shown[log.target]).any(axis=1) | log.terminated
-    steady = is_steady(log, pair, works)
+    steady = is_steady(log, pair, _REPEATS, works := ~is_idle(log))
     states, action, works = shown[log.source[one]], log.action[one], sum_by(pair, works, 0) > 0
     needed = np.zeros((actions, len(log.problem.space)), dtype=bool)
     for j in range(shown.shape[1]):
@@ -163,12 +164,18 @@ def _preconditions(log: Log, keys: Ints) -> Bools:
     return np.asarray(needed & (idle & steady)[:, None])
 
 
-def is_steady(log: Log, pair: Ints, *results: NDArray[Any]) -> Bools:
-    """Whether each action has always given the same results in one pair, `REPEATS` times over."""
+def is_idle(log: Log) -> Bools:
+    """Whether each transition left the state as it was, and the episode going."""
+    shown = log.states[:, : len(log.problem.space.observed)]
+    return np.asarray((shown[log.source] == shown[log.target]).all(axis=1) & ~log.terminated)
+
+
+def is_steady(log: Log, pair: Ints, least: int, *results: NDArray[Any]) -> Bools:
+    """Whether each action always gave the same results in one pair, in `least` repeats or more."""
     twin, actions = group(pair)[0][pair], len(log.problem.actions)
     differs = np.any([result != result[twin] for result in results], axis=0)
     repeats = sum_by(log.action, twin != np.arange(len(log)), actions)
-    return np.asarray((repeats >= _REPEATS) & (sum_by(log.action, differs, actions) == 0))
+    return np.asarray((repeats >= least) & (sum_by(log.action, differs, actions) == 0))
 
 
 def _mask_model(log: Log, columns: Columns) -> Conditional | None:

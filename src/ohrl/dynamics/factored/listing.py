@@ -8,6 +8,7 @@ from ohrl.dynamics.model import OutcomeTable
 from ohrl.problem.problem import Availability, Problem
 
 _PROBED = 200
+"""So many pairs of a long list show sooner than all that their outcomes are far too many."""
 
 
 class Listing(OutcomeTable):
@@ -54,7 +55,7 @@ class Listing(OutcomeTable):
     def _add(self, keys: Ints, states: States, action: Ints, relevant: Bools) -> None:
         """List new abstract pairs and their outcomes, or raise `TooLarge`."""
         most, stride = self._most - len(self.pair), len(keys) // _PROBED
-        if stride > _PROBED // 10:  # a few pairs show sooner that the outcomes are far too many
+        if stride > 10:
             some = states[::stride], action[::stride], relevant[::stride]
             self.model.outcomes(*some, most=2 * most / stride)
         found = self.model.outcomes(states, action, relevant, most=most)

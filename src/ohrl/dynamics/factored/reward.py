@@ -105,11 +105,6 @@ class RewardStructure:
     """Those columns and all from before a step, which part a context into its abstract pairs."""
     pair_strength: float
 
-    @property
-    def exact(self) -> bool:
-        """Whether the terms alone give every reward."""
-        return not self.paired.any()
-
 
 @dataclass(frozen=True)
 class RewardModel:
@@ -117,13 +112,15 @@ class RewardModel:
 
     structure: RewardStructure
     weights: Floats
+    covariance: Floats
     keys: Ints
     """Those of the contexts, sorted."""
     effect: Floats
     variance: Floats
-    """That of the estimated mean. This and `effect` have a last entry for any other context."""
+    """That of the effect. Both have a last entry for any other context."""
     pair_keys: Ints
     pair_effect: Floats
+    pair_variance: Floats
     """What each abstract pair adds within a context, likewise."""
     highest: float
     """No prediction passes the highest mean that any step had."""
@@ -136,18 +133,18 @@ class RewardModel:
         The last is infinite where the step's own context has samples.
         """
         context = find(self.keys, hashed(inputs, self.structure.kept))
-        effect = self.pair_effect[
-            pair := find(self.pair_keys, hashed(inputs, self.structure.paired))
-        ]
+        pair = find(self.pair_keys, hashed(inputs, self.structure.paired))
         samples = np.where(pair < 0, self.structure.pair_strength, np.inf)
         samples[context < 0] = min(self.structure.strength, self.structure.pair_strength)
-        terms = self.structure.terms
         parts = np.array_split(inputs, 1 + len(inputs) // MOST_SEARCHED)
-        summed = np.concatenate(
-            [self.weights @ np.minimum(terms.values(p), self.ceilings[:, None]) for p in parts]
-        )
-        mean = np.minimum(summed + self.effect[context] + effect, self.highest)
-        return mean, self.variance[context], samples
+        summed, variance = np.hstack([self._by_terms(part) for part in parts])
+        mean = np.minimum(summed + self.effect[context] + self.pair_effect[pair], self.highest)
+        return mean, variance + self.variance[context] + self.pair_variance[pair], samples
+
+    def _by_terms(self, inputs: Inputs) -> Floats:
+        """Two rows: each step's sum of the terms, and the variance of that sum."""
+        values = np.minimum(self.structure.terms.values(inputs), self.ceilings[:, None])
+        return np.array([self.weights @ values, (self.covariance @ values * values).sum(axis=0)])
 
 
 def _fit(rows: RewardRows, tested: Ints, ordered: Bools) -> tuple[Terms, Floats]:
@@ -165,10 +162,10 @@ def learn_structure(
     """The terms, contexts from among one of `starts`, and each row's precision.
 
     The terms use only the columns `before` a step, unless its outcome explains most of the rest,
-    or gives an exact fit with no more terms. The two columns of the ending come first, to win ties:
-    a prize that was seen once, at an ending, is then not expected anywhere on the way.
+    or gives an exact fit with no more terms. Ties go to the action and then to the ending, so that
+    a prize that was seen once, at an ending, is not expected anywhere on the way.
     """
-    terms, residual = _fit(rows, np.roll(np.arange(len(ordered)), 2), ordered)
+    terms, residual = _fit(rows, np.r_[0, np.roll(np.arange(1, len(ordered)), 2)], ordered)
     if residual.any() or terms.tests.column.max() > before[-1]:
         plain, left = _fit(rows, before, ordered)
         explains = _squares(rows, residual) < _UNEXPLAINED * _squares(rows, left)
@@ -178,7 +175,7 @@ def learn_structure(
             starts = [starts[0] & np.isin(np.arange(len(ordered)), before)]
             if np.ptp(precision := _precision(rows, residual, before, ordered)) > 1 / 2:
                 terms, residual = _fit(rows := replace(rows, precision=precision), before, ordered)
-    if not residual.any():
+    if not residual.any() and _noiseless(rows):
         none, endless = np.zeros_like(ordered), float(contexts.STRENGTHS[-1])
         return RewardStructure(terms, none, endless, none, endless), rows.precision
     leaf = np.zeros(len(residual), dtype=np.int64)
@@ -230,11 +227,15 @@ def _squares(rows: RewardRows, residual: Floats) -> float:
     return float(rows.precision @ (rows.spread + rows.count * residual**2))
 
 
+def _noiseless(rows: RewardRows) -> bool:
+    """Whether equal steps always paid the same."""
+    return bool(np.sqrt(rows.spread.max()) <= _ROUNDING * np.abs(rows.mean).max())
+
+
 def _precision(rows: RewardRows, residual: Floats, before: Ints, ordered: Bools) -> Floats:
     """Each row's inverse noise variance, scaled to a mean of 1, from a fit of residuals' sizes."""
     size = np.sqrt(residual**2 + rows.spread / rows.count)
-    noiseless = np.sqrt(rows.spread.max()) <= _ROUNDING * np.abs(rows.mean).max()
-    if not size.any() or (noiseless and (rows.count > 1).mean() > 1 / 4):
+    if not size.any() or (_noiseless(rows) and (rows.count > 1).mean() > 1 / 4):
         return rows.precision  # repeated steps agree, so the residuals are not noise
     size -= _fit(replace(rows, mean=size, spread=0 * size), before, ordered)[1]
     inverse = 1 / np.maximum(size, _QUIETEST * np.average(size, weights=rows.count)) ** 2
@@ -252,12 +253,13 @@ def estimate(structure: RewardStructure, rows: RewardRows) -> RewardModel:
     residual = rows.mean - (weights := _solve(values, weight, rows.mean)) @ values
     distinct, _, effect, _ = _effects(keys, rows, residual, strength)
     noise = max(_squares(rows, residual) - (n + strength) @ effect**2, 0) / n.sum()
-    variance = noise * (1 / (n + strength) + len(weights) / n.sum())
+    covariance = noise * np.linalg.pinv(values * weight @ values.T, 1e-12, hermitian=True)
     keys, residual = hashed(rows.inputs, structure.paired), residual - effect[context]
-    by_pair, _, further, _ = _effects(keys, rows, residual, structure.pair_strength)
+    by_pair, _, further, tries = _effects(keys, rows, residual, structure.pair_strength)
     ceilings = np.where(structure.terms.product[:, 1] > 0, values.max(axis=1), np.inf)
-    fitted = weights, distinct, effect, variance, by_pair, further
-    return RewardModel(structure, *fitted, rows.mean.max(), ceilings)
+    wide = distinct, effect, noise / (n + strength)
+    narrow = by_pair, further, noise / (tries + structure.pair_strength)
+    return RewardModel(structure, weights, covariance, *wide, *narrow, rows.mean.max(), ceilings)
 
 
 def _solve(values: Floats, weight: Floats, mean: Floats) -> Floats:

@@ -30,11 +30,13 @@ _FIELDS: dict[type, tuple[tuple[str, ...], dict[str, type]]] = {
     RewardModel: (
         (
             "weights",
+            "covariance",
             "keys",
             "effect",
             "variance",
             "pair_keys",
             "pair_effect",
+            "pair_variance",
             "highest",
             "ceilings",
         ),

@@ -1,13 +1,12 @@
 """The exploration rule: follow the policy that is best in an optimistic model.
 
-    Q⁺(s, a) = ν H + (1 − ν) [σ − Δ + λ Σ P(s′ | s, a) V⁺(s′)]
+    Q⁺(s, a) = ν H + (1 − ν) [√(2 ln m) (σ − σ*) − Δ + λ Σ P(s′ | s, a) V⁺(s′)]
 
-Δ = V − Q is the pair's gap in the estimated model, and σ the standard error of its Q, so close
-races get samples. ν is the chance that the pair holds a surprise, which is taken to be worth H: the
-range of the values, times a tenth of the number of samples. An episode's end leads to a start,
-which may be a surprise too, and λ discounts the way.
-
-`surprise` gives ν.
+ν is the chance that the pair holds a surprise (`surprise`), which is taken to be worth H: the range
+of the values, times a tenth of the number of samples. Δ = V − Q is the pair's gap in the estimated
+model, σ the standard error of its Q, σ* that of the best action, and m the mean tries of a tried
+pair. That is the upper confidence bound, so close races get samples. An episode's end leads to a
+start, which may be a surprise too, and λ discounts the way.
 
 Guarantee: H grows without bound, so no pair is given up for good.
 Source: the optimistic initial model (Szita and Lőrincz 2008), with a bonus for variance as in
@@ -20,7 +19,7 @@ from ohrl.dynamics.factored.fitting import Steps
 from ohrl.logs.log import Log
 from ohrl.problem.labels import Label
 from ohrl.samplers.directed.solved import MOST_OUTCOMES, AdditiveSolution, SolvedModel
-from ohrl.samplers.directed.surprise import Surprises
+from ohrl.samplers.directed.surprise import Surprises, ValueTries
 from ohrl.simulate.simulator import State
 
 _DISCOUNT, _SWEEPS = 0.97, 100
@@ -46,7 +45,9 @@ class OptimisticPlan:
         solved, mdp = self.solved, self.solved.reach.mdp
         self._counted, self.stale = self.surprises.tries.copy(), False
         novelty = self.surprises.novelty(solved.reach.abstract_pair)
-        reward = solved.errors - solved.gaps
+        doubt = solved.errors - solved.errors[solved.solution.choice[mdp.state]]
+        usual = self._counted.sum() / max(np.count_nonzero(self._counted), 1)
+        reward = np.sqrt(2 * np.log(max(usual, 1))) * doubt - solved.gaps
         ending = 1 - mdp.mass + mdp.expected(solved.reach.terminal.astype(np.float64))
         floor = np.where(solved.unknown, self._prize / 3, -np.inf)
         floor[self._untried.any(axis=1)] = self._prize
@@ -121,15 +122,19 @@ class RandomisedPlan:
 
     size, stale = MOST_OUTCOMES, False
 
-    def __init__(self, solved: AdditiveSolution) -> None:
-        self.solved = solved
+    def __init__(self, solved: AdditiveSolution, steps: Steps) -> None:
+        self.solved, self._steps = solved, steps
 
     def update(self) -> None:
         """Nothing changes between fits."""
 
     def hidden_prize(self, enough: float) -> float:
-        """1 while some action is untried, and then 0: it counts no tries."""
-        return float(not self.solved.model.known.all())
+        """The highest chance of a hidden surprise, over the allowed actions of logged states."""
+        log, tries = self._steps.log, ValueTries(self._steps)
+        states = log.states[acted := np.unique(log.source)]
+        row, action = np.nonzero(log.problem.allowed(log.states, log.offered())[acted])
+        cells = tries.cells(states[row], action, self.solved.model.options(states)[1][row, action])
+        return float(tries.hidden[cells].max())
 
     def choices(self, state: State) -> list[int]:
         """Each allowed action once, and the best as often again."""

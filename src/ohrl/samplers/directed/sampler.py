@@ -108,7 +108,10 @@ class _Explorer:
         return due
 
     def _replan(self, state: State) -> OptimisticPlan | RandomisedPlan:
-        """Fit the model to all samples and plan from here. Retest abstractions as steps double."""
+        """Fit the model to all samples, and plan from here.
+
+        As the steps double it retests the abstractions, and tries again to list the outcomes.
+        """
         log, earlier = self._walk.log(), self._steps.abstractions if self._plan else None
         if self._time >= self._tests_due:
             earlier, self._tests_due = None, 2 * self._time
@@ -132,7 +135,7 @@ class _Explorer:
             near = here if earlier and not earlier.whole else seeds
             with suppress(TooLarge):
                 return OptimisticPlan(SolvedModel.of(model, log, near, earlier), steps)
-        return RandomisedPlan(AdditiveSolution(model, seeds))
+        return RandomisedPlan(AdditiveSolution(model, seeds), steps)
 
     def settled(self) -> bool:
         """Whether to stop, just after a fit."""

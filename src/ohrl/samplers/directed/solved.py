@@ -96,7 +96,7 @@ class SolvedModel:
         each = listing.reward[outcome] + self.gamma * np.append(self.solution.values, 0)[target]
         squares = listing.probability[outcome] * (each - self.solution.q[pair]) ** 2
         variance = sum_by(pair, squares, len(pairs)) * listing.uncertainty[pairs]
-        return np.asarray(np.sqrt(variance + listing.mean(listing.reward_variance)[pairs]))
+        return np.asarray(np.sqrt(variance + listing.mean(listing.reward_variance)[pairs].clip(0)))
 
     @cached_property
     def starts(self) -> Floats:

@@ -4,7 +4,8 @@ Sampling stops once all of these hold:
 
 1. No prize is likely to be hidden: the discounted chance of reaching a pair where one would not
    have shown (`surprise`) is at most 1% for each 500 samples so far. The bar eases as samples
-   grow, because the tries that are still lacking have then proved dear.
+   grow, because the tries that are still lacking have then proved dear. A plan that does not
+   cover every state that the model reaches never passes.
 2. The *expected loss* is at most `LOSS`. It is half the mean loss, in the fitted model, of the
    policies that are best in Bayesian bootstrap replicates (Rubin 1981) with double the variance.
    Those show a close race sooner than plain ones would.
@@ -24,12 +25,13 @@ from ohrl.samplers.directed.plan import OptimisticPlan, RandomisedPlan
 
 LOSS = 0.01
 _REPLICATES = 20
-_SAMPLES_PER_PRIZE = 50_000
+_PATIENCE = 50_000
+"""The chance of a hidden prize that is tolerated is the number of samples over this."""
 
 
 def settled(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> bool:
     """Whether the samples are enough, given a plan that has just been made from them."""
-    if barely_tried(plan, steps):
+    if may_hide_a_prize(plan, steps):
         return False
     if _loss_from_half(plan, steps) > 2 * LOSS or expected_loss(plan, steps, LOSS) > LOSS:
         return False
@@ -43,7 +45,7 @@ def doubt(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> str:
     loss = max(expected_loss(plan, steps), _loss_from_half(plan, steps) / 2)
     said = f"the policy may still lose about {loss:.1%} of the gain over random actions"
     hidden = ", and some actions are too little tried to rule out a larger prize"
-    return said + hidden * barely_tried(plan, steps)
+    return said + hidden * may_hide_a_prize(plan, steps)
 
 
 def _loss_from_half(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> float:
@@ -61,6 +63,6 @@ def expected_loss(plan: OptimisticPlan | RandomisedPlan, steps: Steps, enough: f
     return loss
 
 
-def barely_tried(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> bool:
-    """Whether some action within reach has too few tries to rule out a prize."""
-    return plan.hidden_prize(bar := len(steps.log) / _SAMPLES_PER_PRIZE) > bar
+def may_hide_a_prize(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> bool:
+    """Whether some action within reach has too few tries to rule one out."""
+    return plan.hidden_prize(bar := len(steps.log) / _PATIENCE) > bar

@@ -2,9 +2,8 @@
 
 A model generalises, so it cannot foresee a prize or a door that belongs to one place. Such a
 *surprise* may be tied to an action at one value of a variable, and then shows in 3 tries of 10.
-So its chance of being still hidden falls by 0.7 with each try there. One try settles it if the
-action is deterministic. So does one whose reward obeys an exact formula and is not the commonest
-reward, since a prize hides behind the usual one. Variables and actions do not count where the
+So its chance of being still hidden falls by 0.7 with each try there. One try rules it out only if
+the action is deterministic, and did something. Variables and actions do not count where the
 problem says that nothing which is learned depends on them.
 
 A surprise may also be tied to one abstract pair. Only pairs that nothing else vouches for count:
@@ -13,18 +12,48 @@ the action seems to do nothing there, the model is guessing, or no reward has ye
 
 import numpy as np
 
-from ohrl.arrays import Bools, Floats, Ints, States, find, group, sum_by
-from ohrl.dynamics.factored.coverage import is_steady
+from ohrl.arrays import Bools, Floats, Ints, States, find, sum_by
+from ohrl.dynamics.factored.coverage import is_idle, is_steady
 from ohrl.dynamics.factored.fitting import Steps
 from ohrl.samplers.directed.solved import SolvedModel
 
 _MISSED = 0.7
+_REPEATS = 15
+"""An action counts as deterministic once it has repeated itself so often, and never differed."""
 _IDLE = 0.1
 """An action seems to do nothing if it changes the state less often."""
 _GUESS = 0.6
 """A prediction that is more uncertain has clearly less than one sample behind it."""
 _VOUCHED = 0.3
 """In exploring, the weight of a pair's own tries where other samples vouch for it."""
+
+
+class ValueTries:
+    """The tries of each action at each value of each variable. Such a pairing is a *cell*."""
+
+    def __init__(self, steps: Steps) -> None:
+        log, columns = steps.log, steps.columns
+        read = np.full(columns.ended + 1, not steps.statements.reward)
+        for family in steps.families:
+            read[family.parents] = True
+        sizes = np.array(log.problem.space.observed.sizes)
+        self._read, self._first = read[columns.state][: len(sizes)], np.cumsum(sizes) - sizes
+        self._stride = sizes.sum() * read[columns.action].any()
+        self._steady = is_steady(log, steps.pairs, _REPEATS, steps.step, log.reward)
+        self.hidden = np.append(np.ones(sizes.sum() * len(log.problem.actions)), 0)
+        """For each cell, the chance that a surprise would not have shown; and a last entry of 0."""
+        cells = self.cells(log.states[log.source], log.action, np.ones((1, len(sizes)), dtype=bool))
+        np.multiply.at(self.hidden, cells, self.missed(log.action, is_idle(log))[:, None])
+
+    def cells(self, states: States, action: Ints, relevant: Bools) -> Ints:
+        """The cell of each row's action and each variable (column); −1 if that cannot matter."""
+        shown = slice(len(self._first))
+        cells = self._first + self._stride * action[:, None] + states[:, shown].astype(np.int64)
+        return np.where(relevant[:, shown] & self._read, cells, -1)
+
+    def missed(self, action: Ints, idle: Bools) -> Floats:
+        """The chance that each of these tries would miss a surprise."""
+        return np.where(self._steady[action] & ~idle, 0, _MISSED)
 
 
 class Surprises:
@@ -44,22 +73,22 @@ class Surprises:
         )
         self._alone = idle | guessed | (np.ptp(log.reward) == 0)
         self._learned = not listing.model.stated
-        self._missed = _missed(steps, listing.action, listing.mean(listing.reward))
-        self._cells = _cells(steps, listing.state, listing.action, listing.relevant)
-        every = np.ones((len(log), len(log.problem.space)), dtype=bool)
-        logged = _cells(steps, log.states[log.source], log.action, every)
-        self._hidden = np.append(np.ones(max(logged.max(), self._cells.max(initial=0)) + 1), 0)
-        np.multiply.at(self._hidden, logged, _missed(steps, log.action, log.reward)[:, None])
+        self._values = ValueTries(steps)
+        self._missed = self._values.missed(listing.action, idle)
+        self._cells = self._values.cells(listing.state, listing.action, listing.relevant)
 
     def add(self, pair: int) -> None:
         """Count one more try."""
         self.tries[pair] += 1
-        self._hidden[self._cells[pair]] *= self._missed[pair]
+        self._values.hidden[self._cells[pair]] *= self._missed[pair]
+
+    def _at_values(self, pairs: Ints) -> Floats:
+        return np.asarray(self._values.hidden[self._cells[pairs]].max(axis=1))
 
     def hidden(self, pairs: Ints) -> Floats:
         """The chance that a surprise in each pair would not have shown yet."""
         untried = self._learned & self._alone[pairs] & (self.tries[pairs] == 0)
-        return np.where(untried, 1.0, self._hidden[self._cells[pairs]].max(axis=1))
+        return np.where(untried, 1.0, self._at_values(pairs))
 
     def novelty(self, pairs: Ints) -> Floats:
         """The chance that a try of each pair teaches something: the mean over three ways.
@@ -70,25 +99,4 @@ class Surprises:
         own = self.tries[pairs]
         modelled, paired = 1 / (1 + np.array([self._borrowed[pairs] + own, own])) ** 3
         paired *= self._learned * np.where(self._alone[pairs], 1, _VOUCHED)
-        return np.asarray((modelled + self._hidden[self._cells[pairs]].max(axis=1) + paired) / 3)
-
-
-def _missed(steps: Steps, action: Ints, reward: Floats) -> Floats:
-    """The chance that a try of each action, which paid so much, would miss a surprise."""
-    log, formula = steps.log, steps.structures.reward
-    settled = is_steady(log, steps.pairs, steps.step, log.reward)[action]
-    if formula is None or formula.exact:
-        paid, times = np.unique(log.reward[group(steps.step)[0]], return_counts=True)
-        settled |= ~np.isclose(reward, paid[times.argmax()])
-    return np.where(settled, 0, _MISSED)
-
-
-def _cells(steps: Steps, states: States, action: Ints, relevant: Bools) -> Ints:
-    """A number for each row's action at the value of each variable; −1 if that cannot matter."""
-    sizes, columns = np.array(steps.log.problem.space.observed.sizes), steps.columns
-    read = np.full(columns.ended + 1, not steps.statements.reward)
-    for family in steps.families:
-        read[family.parents] = True
-    first = np.cumsum(sizes) - sizes + sizes.sum() * (action * read[columns.action].any())[:, None]
-    cells = first + states[:, : len(sizes)].astype(np.int64)
-    return np.where((relevant & read[columns.state])[:, : len(sizes)], cells, -1)
+        return np.asarray((modelled + self._at_values(pairs) + paired) / 3)
