@@ -19,7 +19,7 @@ from scipy.special import expit, logit, logsumexp
 
 from ohrl.arrays import Bools, Floats, Ints, find, group, spans, sum_by
 from ohrl.dynamics.factored.inputs import RARE, Inputs, hashed
-from ohrl.dynamics.factored.tree import Cells, Target
+from ohrl.dynamics.factored.tree import Cells, Intended
 
 _SHARES = np.array([0.02, 0.05, 0.15, 0.4, 0.8])
 """The grid of ρ."""
@@ -38,33 +38,10 @@ class Barriers:
     shut: Floats
     """Their chances, and last ρ, for any other."""
 
-    @classmethod
-    def none(cls, columns: int) -> "Barriers":
-        """Every passage is open."""
-        return cls(np.zeros(columns, dtype=bool), np.zeros(0, dtype=np.int64), np.zeros(1))
-
-    def __bool__(self) -> bool:
-        return bool(self.kept.any())
-
-    def chance(self, inputs: Inputs, values: Ints) -> Floats:
-        """The chance that each row's passage to its value is shut."""
-        return self.shut[find(self.keys, hashed(inputs, self.kept, values))]
-
-
-@dataclass(frozen=True)
-class Intended:
-    """Rows with their intended values. One that changed nothing may be split among several."""
-
-    origin: Ints
-    value: Ints
-    """It may lie outside the variable's range."""
-    share: Floats
-
-    @classmethod
-    def same(cls, inputs: Inputs, target: Target) -> "Intended":
-        """Every row intended what it got."""
-        values = inputs[:, target.column].astype(np.int64)
-        return cls(np.arange(len(values)), values, np.ones(len(values)))
+    def chance(self, inputs: Inputs, own: Inputs, values: Ints) -> Floats:
+        """The chance that each row's passage from its `own` value to another is shut."""
+        shut = self.shut[find(self.keys, hashed(inputs, self.kept, values))]
+        return np.where(values == own, 0, shut)
 
 
 class BarrierSearch:
@@ -152,7 +129,4 @@ class BarrierSearch:
         shut = np.where(np.minimum(shut, 1 - shut) < RARE, shut.round(), shut)
         offset = cells.offset_of[np.concatenate(outcomes)]
         value = cells.target.values(offset, cells.anchor[rows], clip=False)
-        parts *= parts >= RARE / np.bincount(rows)[rows]
-        some = np.flatnonzero(parts)[np.argsort(rows[parts > 0], kind="stable")]
-        intended = Intended(rows[some], value[some], (parts / sum_by(rows, parts, 0)[rows])[some])
-        return Barriers(kept, keys, np.append(shut[:-1], share)), intended
+        return Barriers(kept, keys, np.append(shut[:-1], share)), Intended.of(rows, value, parts)

@@ -25,7 +25,8 @@ from numpy.typing import NDArray
 
 from ohrl.arrays import Bools, Floats, Ints, States, column_sums, find, group, sum_by
 from ohrl.dynamics.behaviour import BehaviourTree, behaviour_of
-from ohrl.dynamics.factored.conditional import Conditional, ConditionalFit
+from ohrl.dynamics.factored.conditional import Conditional
+from ohrl.dynamics.factored.estimation import ConditionalFit
 from ohrl.dynamics.factored.inputs import Columns, Inputs, hashed
 from ohrl.dynamics.factored.tree import Target
 from ohrl.logs.log import Log

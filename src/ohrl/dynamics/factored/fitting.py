@@ -9,11 +9,12 @@ from ohrl.abstraction.relevance import Abstractions, find_abstractions
 from ohrl.abstraction.steps import censored
 from ohrl.arrays import Floats, Ints, group, sum_by
 from ohrl.dynamics.factored import reward
-from ohrl.dynamics.factored.conditional import ConditionalFit
 from ohrl.dynamics.factored.coverage import Coverage
+from ohrl.dynamics.factored.estimation import ConditionalFit
 from ohrl.dynamics.factored.inputs import Columns, hashed, pair_keys
 from ohrl.dynamics.factored.model import FactoredModel
-from ohrl.dynamics.factored.reward import RewardRows, RewardStructure
+from ohrl.dynamics.factored.reward import RewardStructure
+from ohrl.dynamics.factored.splines import Means
 from ohrl.dynamics.factored.stated import check_equations, code_noise, describe_step, other_parent
 from ohrl.dynamics.factored.tree import Target
 from ohrl.logs.counts import Counts
@@ -170,17 +171,11 @@ class Steps:
         found = reward.learn_structure(self._rewards(weight), before, starts, columns.ordered)
         return Structures(families, *found)
 
-    def _rewards(self, weight: Floats, precision: Floats | float = 1.0) -> RewardRows:
+    def _rewards(self, weight: Floats, precision: Floats | float = 1.0) -> Means:
         """The weight, mean and sum of squared deviations of each distinct step's known rewards."""
         known = ~np.isnan(self.log.reward) & (weight > 0)
-        first, place = group(self.step[known])
-        weight, paid = weight[known], self.log.reward[known]
-        count = sum_by(place, weight, 0)
-        mean = sum_by(place, weight * paid, 0) / count
-        spread = sum_by(place, weight * (paid - mean[place]) ** 2, 0)
-        return RewardRows(
-            self.inputs[self.step[known][first]], count, mean, spread, precision + 0 * count
-        )
+        means = Means.of(self.inputs, self.step[known], weight[known], self.log.reward[known])
+        return replace(means, precision=precision * means.precision)
 
     @property
     def pairs(self) -> Ints:

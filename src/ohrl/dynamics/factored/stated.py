@@ -13,7 +13,7 @@ import polars as pl
 from ohrl.abstraction import dependence
 from ohrl.abstraction.guard import FALSE_ALARMS
 from ohrl.arrays import Bools, Floats, Ints, States, group
-from ohrl.dynamics.factored.conditional import MOST_OFFSETS
+from ohrl.dynamics.factored.estimation import MOST_OFFSETS
 from ohrl.dynamics.factored.inputs import Columns, Inputs, hashed
 from ohrl.errors import listed
 from ohrl.logs.log import Log

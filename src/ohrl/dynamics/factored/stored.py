@@ -9,8 +9,10 @@ from ohrl.dynamics.factored.conditional import Conditional, Structure
 from ohrl.dynamics.factored.coverage import Coverage
 from ohrl.dynamics.factored.inputs import Columns, Tests
 from ohrl.dynamics.factored.model import FactoredModel
-from ohrl.dynamics.factored.reward import RewardModel, RewardStructure, Terms
+from ohrl.dynamics.factored.reward import RewardModel, RewardStructure
+from ohrl.dynamics.factored.splines import Terms
 from ohrl.dynamics.factored.tree import Anchors, Target, Tree
+from ohrl.dynamics.factored.trend import Trend
 from ohrl.problem.problem import Problem
 from ohrl.storage import Layout
 
@@ -21,9 +23,10 @@ _FIELDS: dict[type, tuple[tuple[str, ...], dict[str, type]]] = {
     Tree: (("child",), {"tests": Tests, "anchors": Anchors}),
     Structure: (("kept", "strength"), {"tree": Tree}),
     Barriers: (("kept", "keys", "shut"), {}),
+    Trend: (("weights", "limits", "shifted"), {"terms": Terms}),
     Conditional: (
         ("keys", "places", "samples", "bounds", "offset", "chance"),
-        {"target": Target, "structure": Structure, "barriers": Barriers},
+        {"target": Target, "structure": Structure, "trend": Trend, "barriers": Barriers},
     ),
     Terms: (("shape", "product"), {"tests": Tests}),
     RewardStructure: (("kept", "strength", "paired", "pair_strength"), {"terms": Terms}),
@@ -59,7 +62,9 @@ _COVERAGE = Layout(
 
 
 def dump(section: str, part: object) -> dict[str, Any]:
-    """The entries for an object of one of the classes above."""
+    """The entries for an object of one of the classes above; there are none for None."""
+    if part is None:
+        return {}
     plain, parts = _FIELDS[type(part)]
     entries = Layout(section, *plain).dump(part)
     for name in parts:
@@ -70,6 +75,8 @@ def dump(section: str, part: object) -> dict[str, Any]:
 def load(section: str, made: type, stored: dict[str, Any]) -> Any:
     """The inverse of `dump`."""
     plain, parts = _FIELDS[made]
+    if f"{section}.{plain[0]}" not in stored:
+        return None
     loaded = {name: load(f"{section}.{name}", part, stored) for name, part in parts.items()}
     return made(**Layout(section, *plain).load(stored), **loaded)
 
@@ -80,22 +87,22 @@ def dump_model(model: FactoredModel) -> dict[str, Any]:
     entries |= {"model.noise": model.columns.noise_values, "model.learned": len(model.learned)}
     assert model.coverage
     entries |= _COVERAGE.dump(model.coverage) | model.coverage.behaviour.stored()
-    entries |= dump("mask", model.coverage.mask) if model.coverage.mask else {}
+    entries |= dump("mask", model.coverage.mask)
     for k, conditional in enumerate(model.learned):
         entries |= dump(f"learned.{k}", conditional)
-    return entries | (dump("reward", model.reward) if model.reward else {})
+    return entries | dump("reward", model.reward)
 
 
 def load_model(problem: Problem, stored: dict[str, Any]) -> FactoredModel:
     """The inverse of `dump_model`."""
     behaviour = BehaviourTree.restore(stored)
     assert behaviour
-    mask = load("mask", Conditional, stored) if "mask.keys" in stored else None
+    mask = load("mask", Conditional, stored)
     return FactoredModel(
         Columns(problem, stored["model.noise"]),
         Abstractions.restore(stored),
         learned=[load(f"learned.{k}", Conditional, stored) for k in range(stored["model.learned"])],
-        reward=load("reward", RewardModel, stored) if "reward.weights" in stored else None,
+        reward=load("reward", RewardModel, stored),
         coverage=Coverage(behaviour, mask=mask, **_COVERAGE.load(stored)),
         **_MODEL.load(stored),
     )

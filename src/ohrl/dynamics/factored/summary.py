@@ -48,10 +48,11 @@ def _parents(conditional: Conditional) -> Ints:
     tree, structure = conditional.structure.tree, conditional.structure
     anchors = tree.anchors[np.flatnonzero(tree.child < 0)]
     own = np.full(int(anchors.own.any()), conditional.target.own)
-    contexts = structure.kept[0, structure.strength < _NOTABLE].any(axis=0)
-    kept = np.flatnonzero(contexts | conditional.barriers.kept)
-    tested = tree.tests.column[tree.child >= 0]
-    return np.concatenate([tested, anchors.other[anchors.sign != 0], own, kept])
+    kept = np.flatnonzero(structure.kept[0, structure.strength < _NOTABLE].any(axis=0))
+    used = [tree.tests.column[tree.child >= 0], anchors.other[anchors.sign != 0], own, kept]
+    used += [np.flatnonzero(conditional.barriers.kept)] if conditional.barriers else []
+    used += [conditional.trend.terms.tests.column[1:]] if conditional.trend else []
+    return np.concatenate(used)
 
 
 def _paid_by(reward: RewardModel) -> Ints:

@@ -12,14 +12,14 @@ Departures: the anchors; and samples of one state and action are weighted down b
 correlation, so that a much-sampled exception is left to `contexts` rather than grown a branch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csc_array
 from scipy.special import gammaln
 
 from ohrl.arrays import Bools, Floats, Ints, group, sum_by
-from ohrl.dynamics.factored.inputs import Inputs, Tests, design_weights
+from ohrl.dynamics.factored.inputs import RARE, Inputs, Tests, design_weights
 
 MOST_LEAVES = 64
 _ACTION_WEIGHT = 3
@@ -146,6 +146,30 @@ class TreeRows:
 
     def __getitem__(self, rows: Ints | slice) -> "TreeRows":
         return TreeRows(*(array[rows] for array in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Intended:
+    """Rows with the values that they drew before a barrier or a shift. A row may have several."""
+
+    origin: Ints
+    value: Ints
+    """It may lie outside the variable's range."""
+    share: Floats
+
+    @classmethod
+    def of(cls, origin: Ints, value: Ints, share: Floats) -> "Intended":
+        """In the order of the rows, and without the values that are very unlikely."""
+        some = np.flatnonzero(share >= RARE / np.bincount(origin)[origin])
+        some = some[np.argsort(origin[some], kind="stable")]
+        origin, share = origin[some], share[some]
+        return cls(origin, value[some], share / sum_by(origin, share, 0)[origin])
+
+    def applied(self, rows: TreeRows, target: Target) -> TreeRows:
+        """The rows with these values for the target."""
+        rows = rows[self.origin]
+        rows.inputs[:, target.column] = self.value
+        return replace(rows, count=rows.count * self.share)
 
 
 def grow(target: Target, rows: TreeRows, columns: Ints, ordered: Bools) -> tuple[Tree, Floats]:
