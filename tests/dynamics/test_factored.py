@@ -223,3 +223,28 @@ def test_a_prize_at_one_rare_value_of_many_is_found_exactly():
     steps = steps_of(walk, 600, {"x": 100})
     assert len(steps.model().reward.weights) == 2
     assert dependences(steps.model())[-1].parents == ["next_x"]
+
+
+def harvest(rng, action, s):
+    """A stock grows by a tenth and some noise, less a catch of 0, 1, 2 or 5."""
+    grown = s + rng.binomial(s, 0.1) + rng.integers(-1, 3, size=len(s))
+    return np.clip(grown - np.array([0, 1, 2, 5])[action], 0, 39), 0
+
+
+def test_a_noisy_variable_follows_a_smooth_trend(tmp_path):
+    steps = steps_of(harvest, 400, {"s": 40}, actions=4)
+    for s, action, mean in [(8, 0, 9.3), (8, 3, 4.3), (28, 2, 29.3), (28, 3, 26.3)]:
+        chances = predicted(steps, (s,), action)[0]
+        assert sum(to * p for (to,), p in chances.items()) == pytest.approx(mean, abs=0.45)
+    ohrl.fit(steps.log, learner="model").save(tmp_path / "policy.npz")
+    assert ohrl.load_policy(tmp_path / "policy.npz").values.model.learned[0].trend
+
+
+def test_drawn_values_have_the_listed_chances():
+    [part] = (steps := steps_of(harvest, 400, {"s": 40}, actions=4)).model().learned
+    inputs = np.repeat(steps.inputs[:1], 20_000, axis=0)
+    drawn = part.quantiles(inputs, (np.arange(len(inputs)) + 0.5) / len(inputs))[0]
+    _, values, chance, _ = part.outcomes(inputs[:1])
+    np.testing.assert_allclose(
+        np.bincount(drawn, minlength=40)[values] / len(drawn), chance, atol=1e-3
+    )

@@ -7,6 +7,8 @@ from ohrl.dynamics.factored.model import FactoredModel, Outcomes
 from ohrl.dynamics.model import OutcomeTable
 from ohrl.problem.problem import Availability, Problem
 
+GUESS = 0.6
+"""A prediction that is more uncertain has clearly less than one sample behind it."""
 _PROBED = 200
 """So many pairs of a long list show sooner than all that their outcomes are far too many."""
 
@@ -43,6 +45,8 @@ class Listing(OutcomeTable):
         found = self._numbers[find(self._sorted, keys)]
         pairs = np.full(asked.shape, -1)
         known = self.bounds[found + 1] > self.bounds[found]
+        if coverage := self.model.coverage:  # a planner would retry a guess until it came true
+            known &= (self.uncertainty[found] <= GUESS) | (find(coverage.sampled, keys) >= 0)
         pairs[row, action] = np.where(known, found, -1)
         return pairs
 

@@ -15,6 +15,7 @@ import numpy as np
 from ohrl.arrays import Bools, Floats, Ints, States, find, sum_by
 from ohrl.dynamics.factored.coverage import is_idle, is_steady
 from ohrl.dynamics.factored.fitting import Steps
+from ohrl.dynamics.factored.listing import GUESS
 from ohrl.samplers.directed.solved import SolvedModel
 
 _MISSED = 0.7
@@ -22,8 +23,6 @@ _REPEATS = 15
 """An action counts as deterministic once it has repeated itself so often, and never differed."""
 _IDLE = 0.1
 """An action seems to do nothing if it changes the state less often."""
-_GUESS = 0.6
-"""A prediction that is more uncertain has clearly less than one sample behind it."""
 _VOUCHED = 0.3
 """In exploring, the weight of a pair's own tries where other samples vouch for it."""
 
@@ -69,7 +68,7 @@ class Surprises:
         changes = listing.change[:, : len(log.problem.space.observed)].any(axis=1) | listing.ended
         idle, guessed = (
             listing.mean(changes.astype(np.float64)) < _IDLE,
-            listing.uncertainty > _GUESS,
+            listing.uncertainty > GUESS,
         )
         self._alone = idle | guessed | (np.ptp(log.reward) == 0)
         self._learned = not listing.model.stated
