@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
@@ -231,13 +233,30 @@ def harvest(rng, action, s):
     return np.clip(grown - np.array([0, 1, 2, 5])[action], 0, 39), 0
 
 
-def test_a_noisy_variable_follows_a_smooth_trend(tmp_path):
-    steps = steps_of(harvest, 400, {"s": 40}, actions=4)
-    for s, action, mean in [(8, 0, 9.3), (8, 3, 4.3), (28, 2, 29.3), (28, 3, 26.3)]:
-        chances = predicted(steps, (s,), action)[0]
-        assert sum(to * p for (to,), p in chances.items()) == pytest.approx(mean, abs=0.45)
-    ohrl.fit(steps.log, learner="model").save(tmp_path / "policy.npz")
-    assert ohrl.load_policy(tmp_path / "policy.npz").values.model.learned[0].trend
+def harvest_error():
+    """The root mean squared error of the predicted mean, over four logs."""
+    errors = []
+    for seed in range(4):
+        steps = steps_of(harvest, 400, {"s": 40}, actions=4, seed=seed)
+        for s, (action, catch) in product(range(8, 30, 7), enumerate([0, 1, 2, 5])):
+            mean = sum(to * p for (to,), p in predicted(steps, (s,), action)[0].items())
+            errors.append(mean - (1.1 * s + 0.5 - catch))
+    return np.sqrt(np.mean(np.square(errors)))
+
+
+def test_a_trend_predicts_a_smooth_dependence_better_than_the_tree_alone(monkeypatch):
+    with_trend = harvest_error()
+    monkeypatch.setattr("ohrl.dynamics.factored.estimation.find_trend", lambda *_: None)
+    assert with_trend < 0.75 * harvest_error()
+
+
+def test_a_policy_file_keeps_the_trend(tmp_path):
+    policy = ohrl.fit(steps_of(harvest, 400, {"s": 40}, actions=4).log, learner="model")
+    policy.save(tmp_path / "policy.npz")
+    [fitted], [loaded] = (
+        p.values.model.learned for p in (policy, ohrl.load_policy(tmp_path / "policy.npz"))
+    )
+    np.testing.assert_array_equal(loaded.trend.weights, fitted.trend.weights)
 
 
 def test_drawn_values_have_the_listed_chances():
