@@ -51,10 +51,10 @@ class Rewards:
     @classmethod
     def of(cls, reward: Floats, place: Ints, size: int) -> "Rewards":
         """The summary of the rewards at each place."""
-        weight = known = 1.0 * (rows := np.bincount(place, minlength=size))
+        weight = known = (rows := np.bincount(place, minlength=size)).astype(np.float64)
         if (unknown := np.isnan(reward)).any():
             reward, place = reward[~unknown], place[~unknown]
-            known = 1.0 * np.bincount(place, minlength=size)
+            known = np.bincount(place, minlength=size).astype(np.float64)
         low, high = _extremes(place, reward, reward, size)
         mean, squares = np.where(known > 0, low, 0), np.zeros(size)
         if (varied := low < high).any():
