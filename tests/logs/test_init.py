@@ -206,3 +206,13 @@ def test_a_trial_without_covariates_has_one_state(tmp_path):
     _, log = accepted(table, tmp_path)
     assert len(log.states) == 1 and log.reward.tolist() == [0, 1, 0]
     assert ohrl.act(ohrl.fit(log, shrink=0), {"id": [4]})["action"].to_list() == ["new"]
+
+
+def test_a_customer_number_is_a_group_and_a_count_beside_numbers_is_a_number():
+    rng = np.random.default_rng(0)
+    table = {"Customer No": [f"{k:05}" for k in rng.integers(300, size=600)]}
+    table |= {"Late": rng.poisson(1, size=600), "Owed": rng.random(600)}
+    table |= {"action": rng.integers(2, size=600), "reward": rng.random(600)}
+    draft = tomllib.loads(ohrl.init(table))
+    assert draft["state"] == {"Late": "number", "Owed": "number"}
+    assert draft["log"]["group"] == "Customer No"

@@ -28,7 +28,10 @@ def gamma_lines(value: float = 0.95) -> list[str]:
 
 
 def variable_lines(columns: list[Profile], paired: bool = False) -> list[str]:
-    """A line for each variable. Whole numbers are categories if few, or if states then recur."""
+    """A line for each variable. Whole numbers are categories if few, or if states then recur.
+
+    Beside other numbers no state recurs, so there a count is a number, and may take new values.
+    """
     rows = len(columns[0].place) if columns else 0
     recur = paired or 20 * prod(column.levels for column in columns) <= rows
 
@@ -41,7 +44,8 @@ def variable_lines(columns: list[Profile], paired: bool = False) -> list[str]:
             max(MOST_LEVELS, rows // 50) if column.whole and recur else FEW_LEVELS
         )
 
-    types = ("number" if is_number(column) else "category" for column in columns)
+    numeric = any(map(is_number, columns))
+    types = ("number" if is_number(c) or (numeric and c.tails_off) else "category" for c in columns)
     return [
         f"{toml_key(column.name)} = {toml_text(declared)}  # {column.summary()}"
         for column, declared in zip(columns, types, strict=True)

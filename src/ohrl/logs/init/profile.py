@@ -1,5 +1,6 @@
 """What one column of an unknown table holds."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +17,8 @@ from ohrl.tables.table import Table
 from ohrl.tables.times import are_dates
 
 MOST_LEVELS = 100
+_NUMBERED = re.compile(r"(?i)\w[ _.-](no|nr|number)\.?$")
+_RARE = 0.02
 _SHORTEST_RUN = 3
 _TELLING_ROWS = 20
 """Cells that never repeat in this many rows are ids; numbers only if they rise or are dense."""
@@ -63,6 +66,13 @@ class Profile:
         """Whether it holds whole numbers."""
         return self.numbers is not None and not np.nansum(self.numbers % 1)
 
+    @property
+    def tails_off(self) -> bool:
+        """Whether it seems to be a count: it starts at 0, and its largest value is rare."""
+        if (counts := self.numbers) is None or not self.whole or self.levels < 4:
+            return False
+        return bool(np.nanmin(counts) == 0 and np.mean(counts == np.nanmax(counts)) < _RARE)
+
     @cached_property
     def times(self) -> Readings:
         """Its cells as times; no reading, if they are not."""
@@ -90,6 +100,8 @@ class Profile:
     def identifies(self) -> bool:
         """Whether it seems to be an id, by its name or by its cells."""
         if is_id(self.name) or named_as("episode", [self.name]):
+            return True
+        if self.levels > MOST_LEVELS and _NUMBERED.search(self.name):
             return True
         if not self.unique or self.levels < _TELLING_ROWS:
             return False

@@ -5,7 +5,7 @@ from textwrap import wrap
 import numpy as np
 
 from ohrl.errors import listed
-from ohrl.logs.column_names import is_id, with_word_for
+from ohrl.logs.column_names import with_word_for
 from ohrl.logs.gaps import Intervals
 from ohrl.logs.init.lines import (
     FEW_LEVELS,
@@ -94,7 +94,7 @@ def _common_length(roles: dict[str, Profile]) -> int | None:
 
 def _group(rest: list[Profile], episode: Profile | None, single: bool) -> Profile | None:
     """The finest id that several episodes share."""
-    ids = [c for c in rest if is_id(c.name) and c.place.min() >= 0 and 1 < c.levels < len(c.place)]
+    ids = [c for c in rest if c.identifies and c.place.min() >= 0 and 1 < c.levels < len(c.place)]
     if episode is not None:
         ids = [c for c in ids if c.levels < episode.levels and c.contains(episode)]
     return max(ids, key=lambda c: c.levels, default=None) if single or episode else None
