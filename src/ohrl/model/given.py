@@ -9,7 +9,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from ohrl.arrays import Bools, Floats, Ints, sum_by
-from ohrl.errors import InputError
+from ohrl.errors import InputError, notes
 from ohrl.model.mdp import MDP
 from ohrl.model.policy_iteration import ROUNDING
 
@@ -61,8 +61,9 @@ def checked(
                 f"{given.states[state]!r} has the reward -inf"
             )
         mdp, mass = mdp.take(np.flatnonzero(feasible)), mass[feasible]
-    inexact = max(mass.max() - 1, 1 - mass.min()) > ROUNDING
-    if inexact or not least or not mdp.transition.has_canonical_format:
+    if (miss := max(mass.max() - 1, 1 - mass.min())) > _FLOAT_ERROR:
+        notes.warning(f"rounded probabilities miss 1 by up to {miss:.2g}, and are scaled to it")
+    if miss > ROUNDING or not least or not mdp.transition.has_canonical_format:
         rows = mdp.transition.copy()  # it may be the user's own
         rows.data /= np.repeat(mass, np.diff(rows.indptr))
         rows.sum_duplicates()
