@@ -40,3 +40,18 @@ def test_a_test_of_labels_may_imply_the_permission():
     assert implies_permission(task, ["shake = 'low'", "x > 3"], 1)
     for doubtful in ("x > 3", "shake <> 'low'", "(shake = 'low' OR shake IS NULL)"):
         assert not implies_permission(task, [doubtful], 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["s != 'Public'", "NOT public", "s NOT IN ('Public', 'it''s') AND t = 'a'", "s NOT LIKE 'Pu%'",
+     "s IS NULL OR s <> 'Public'", "NOT (s = 'Public' AND t = 'a')", "NOT coalesce(public, false)"],
+)  # fmt: skip
+def test_a_label_in_another_spelling_never_gains_a_permission(text):
+    state = {"s": ["Public", "Private", "it's"], "t": ["a", "b"]}
+    rules = {"define": {"public": "s = 'Public'"}, "allow": {"b": text}}
+    task = Problem(gamma=0.9, state=state, actions=["a", "b"], **rules).extended({"s": [None]})
+    states, sql = np.array(list(product(range(4), range(2))), float), permissions(task)[1]
+    frame, holds = task.space.frame(states), pl.sql_expr(sql).fill_null(False)
+    assert frame.select(holds).to_series().to_list() == task.allowed(states)[:, 1].tolist()
+    assert not len(pl.DataFrame({"s": ["Public ", "public"], "t": "a"}).filter(holds))

@@ -146,6 +146,10 @@ def test_the_sql_does_what_the_drawn_tree_does(seed, leaves):
         rows = regions[branch.depth]
         assert len(rows) / len(frame) == pytest.approx(branch.rows)
         if branch.action is not None:
+            got = chosen(rule, rows).to_list()
+            shares = {action: got.count(action) / len(frame) for action in got}
+            assert {taken.action: taken.rows for taken in branch.taken} == pytest.approx(shares)
+            assert branch.action in shares
             rows = rows.filter(pl.col("n") != 1) if branch.action == 2 else rows
             assert (chosen(rule, rows) == branch.action).all()
 

@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ohrl.policy.rule import Rule, from_expression
 from ohrl.problem.labels import Label
 from ohrl.problem.problem import Problem
+
+
+class Taken(NamedTuple):
+    """An action that some of a leaf's rows get, with their shares as in `Branch`."""
+
+    action: int
+    rows: float
+    gain: float | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,8 @@ class Branch:
     """Its share of the log's rows, or without a log of the policy's states."""
     gain: float | None
     """Its share of the rule's gain over the logged actions, by the policy's values."""
+    taken: Sequence[Taken] = ()
+    """What a leaf's rows really get: the first of these that is allowed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

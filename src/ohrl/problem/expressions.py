@@ -114,7 +114,7 @@ class Scope:
     `columns` gives each column's type, `labels` the values of those whose values are declared,
     `define` named expressions, and `parameters` constants. Only in a `sequential` scope, whose
     table has the columns `EPISODE` and `ORDER`, may `LEAD` and `LAG` read other rows. In the
-    `gappy` columns NaN may stand for NULL.
+    `gappy` columns NaN may stand for NULL, and in the `spelled` ones other text for their labels.
     """
 
     columns: Mapping[str, pl.DataType | None]
@@ -124,6 +124,7 @@ class Scope:
     sequential: bool = False
     verbatim: bool = False
     gappy: frozenset[str] = frozenset()
+    spelled: Mapping[str, Labels] = field(default_factory=dict)
     asserted: bool = True
     """Whether only AND and OR stand above the term, so that false does as well as NULL."""
 
@@ -168,8 +169,8 @@ class Scope:
         if node.form == "name":
             return self._name(node, within)
         joins = node.form == "group" or (node.form == "logic" and node.parts[0] != "not")
-        if self.gappy and self.asserted and not joins:
-            return self._false_for_nan(node, within)
+        if (self.gappy or self.spelled) and self.asserted and not joins:
+            return self._false_for_other_text(self._false_for_nan(node, within), node)
         if node.form == "call" and node.parts[0] not in FUNCTIONS:
             raise unknown("function", node.parts[0], sorted(FUNCTIONS))
         parts: list[_Term | str] = []
@@ -195,9 +196,23 @@ class Scope:
         plain = node.form in ("comparison", "between", "in") and first.form == "name"
         if others or not plain or first.value not in self.gappy:
             return replace(self, asserted=False)._term(node, within)
-        test, column = replace(self, gappy=frozenset())._term(node, within), quoted(first.value)
+        test = replace(self, gappy=frozenset(), asserted=False)._term(node, within)
+        column = quoted(first.value)
         bounded = any(a == column and b in _BOUNDING for a, b in pairwise(test.tokens))
         return test if bounded else _joined(test, "and", column, *_IS_A_NUMBER)
+
+    def _false_for_other_text(self, test: _Term, node: SyntaxNode) -> _Term:
+        """Make a test fail for text such as `Public `, by listing the labels that pass it."""
+        read = [name for name in self.columns if quoted(name) in test.tokens]
+        if node.form in ("comparison", "in") and test.tokens[1] in ("=", "in") and len(read) == 1:
+            return test
+        for name in filter(self.spelled.__contains__, read):
+            values = self.spelled[name].series.drop_nulls().extend_constant(None, 1).alias(name)
+            if alone := len(read) == 1:
+                passes = pl.sql_expr(" ".join(test.tokens)).cast(pl.Boolean)
+                values = values.to_frame().filter(passes).to_series()
+            test = _one_of(values) if alone else _joined(test, "and", _one_of(values))
+        return test
 
     def _unmended(self, form: str, parts: _Parts) -> _Term:
         """Join a node's parts as they are, except that labels get the type of their variable."""
@@ -328,6 +343,14 @@ class Scope:
 def _literal(label: Label) -> _Term:
     """A decimal is written with an exponent, since Polars would otherwise round it."""
     return _Term([f"{label:.17e}" if type(label) is float else sql_literal(label)], value=label)
+
+
+def _one_of(values: pl.Series) -> _Term:
+    """The test that the column of this name has one of these values, among which may be NULL."""
+    column, known = quoted(values.name), ", ".join(map(sql_literal, values.drop_nulls()))
+    among = [column, "in", "(", known, ")"] if known else ["false"]
+    tokens = ["(", *among, "or", column, "is", "null", ")"] if values.has_nulls() else among
+    return _Term(tokens, constant=False)
 
 
 def _terms(parts: _Parts) -> list[_Term]:

@@ -13,27 +13,46 @@ import polars as pl
 from ohrl.arrays import Bools, States
 from ohrl.errors import InputError
 from ohrl.problem.expressions import MOST_TOKENS
-from ohrl.problem.labels import Label, spelling
+from ohrl.problem.labels import Label, Labels, spelling
 from ohrl.problem.problem import Problem
 
 ALWAYS = "TRUE"
 _MOST_CHARACTERS = 10 * MOST_TOKENS
+_MOST_LISTED = 100
 _MOST_STATES = 100_000
 
 
 def permissions(problem: Problem) -> list[str]:
     """A condition for each action, with every defined name written out; `ALWAYS` if it needs none.
 
-    They say nothing of states in which no action is allowed.
+    They say nothing of states in which no action is allowed. Where some action needs none, they
+    withhold the others for text that is not spelled as a label is, such as `public` for `Public`.
     """
+    if ALWAYS not in (plain := _permissions(problem, {})):
+        return plain
+    return _permissions(
+        problem, {n: v for n, v in _texts(problem).items() if len(v) <= _MOST_LISTED}
+    )
+
+
+def _texts(problem: Problem) -> dict[str, Labels]:
+    """The labels of each variable that holds text."""
+    return {
+        v.name: v.labels for v in problem.space if v.labels and v.labels.series.dtype == pl.String
+    }
+
+
+def _permissions(problem: Problem, spelled: Mapping[str, Labels]) -> list[str]:
     nodes, tasks = problem.hierarchy.nodes, [(ALWAYS, ALWAYS)]
     for i, node in enumerate(nodes[1:], 1):
-        until = None if node.until is None else _written(problem, node.until, node.parameters)
+        until = None if node.until is None else _written(problem, node.until, node.parameters, {})
         called = _any_live(
             task for task, own in zip(tasks, nodes, strict=False) if i in own.subtasks
         )
         tasks.append((called, f"NOT COALESCE({until}, FALSE)" if until else ALWAYS))
-    rules = [(rule.actions, _written(problem, rule.text, rule.parts)) for rule in problem.rules]
+    rules = [
+        (rule.actions, _written(problem, rule.text, rule.parts, spelled)) for rule in problem.rules
+    ]
 
     def permission(action: int) -> str:
         own = [
@@ -63,14 +82,17 @@ def any_of(conditions: Iterable[str]) -> str:
     return distinct[0] if len(distinct) == 1 else f"({' OR '.join(distinct)})"
 
 
-def _written(problem: Problem, text: Label, parameters: Mapping[str, Label]) -> str:
+def _written(
+    problem: Problem, text: Label, parameters: Mapping[str, Label], spelled: Mapping[str, Labels]
+) -> str:
     """A condition that holds where it does for ohrl, even if NaN stands for an unknown number."""
     gappy = frozenset(
         v.name
         for v in problem.space
         if v.type == "number" or (None in v.labels and v.labels.series.dtype.is_numeric())
     )
-    return replace(problem.scope, parameters=parameters, gappy=gappy).written_out(spelling(text))
+    scope = replace(problem.scope, parameters=parameters, gappy=gappy, spelled=spelled)
+    return scope.written_out(spelling(text))
 
 
 def _any_live(tasks: Iterable[tuple[str, str]]) -> str:
@@ -83,9 +105,9 @@ def _any_live(tasks: Iterable[tuple[str, str]]) -> str:
 
 def implies_permission(problem: Problem, conditions: Iterable[str], action: int) -> bool:
     """Whether these SQL conditions, by what they say of text labels, ensure that it is allowed."""
-    texts = {v.name for v in problem.space if v.labels and v.labels.series.dtype == pl.String}
-    texts &= {*problem.conditions.reads}
-    tests = [test for test in map(pl.sql_expr, conditions) if {*test.meta.root_names()} <= texts]
+    texts = _texts(problem).keys() & problem.conditions.reads
+    naming = (c for c in conditions if " <> " not in c and " NOT " not in c)  # others pass any text
+    tests = [test for test in map(pl.sql_expr, naming) if {*test.meta.root_names()} <= texts]
     if not tests or (listed := _rule_states(problem)) is None:
         return False
     problem, states = listed

@@ -1,6 +1,7 @@
 """The short rule in a report: its tree, its worth and its SQL."""
 
 import re
+from dataclasses import replace
 
 from markupsafe import Markup
 
@@ -25,7 +26,7 @@ def rule_section(rule: ShortRule, worth: list[Block]) -> Section:
     """The section on a rule. `worth` says how it compares with the full policy."""
     caption = "Follow the conditions that hold, down to an action."
     if set(permissions(rule.problem)) != {ALWAYS}:
-        caption += " Where that action is not allowed, the last lines of the SQL choose another."
+        caption += " No action is taken where it is not allowed; the SQL has those conditions."
     if rule.branches[0].gain is not None:
         caption += " The gain is over the logged actions, by the learner's own values."
     drawing = Figure(_drawing(rule), caption)
@@ -36,8 +37,9 @@ def rule_section(rule: ShortRule, worth: list[Block]) -> Section:
 
 def _drawing(rule: ShortRule) -> str:
     """A line for each branch, indented under its parent. Leaves end in an action and two bars."""
-    branches, actions = rule.branches, rule.problem.actions
-    texts = [_label(branch) for branch in branches]
+    actions = rule.problem.actions
+    branches = [line for branch in rule.branches for line in _lines(branch, rule)]
+    texts = [branch.condition for branch in branches]
     ends = [
         _INDENT * b.depth + _LETTER * len(text) for b, text in zip(branches, texts, strict=True)
     ]
@@ -63,6 +65,19 @@ def _drawing(rule: ShortRule) -> str:
                 *_bars(branch, bars, y),
             ]
     return _SVG.format(bars[-1] + _SHARE, _LINE * (len(branches) + 1), Markup().join(parts))
+
+
+def _lines(branch: Branch, rule: ShortRule) -> list[Branch]:
+    """A branch in words, and under a leaf whose action is barred in some rows, what they get."""
+    line = replace(branch, condition=_label(branch))
+    if [taken.action for taken in branch.taken] in ([], [branch.action]):
+        return [line]
+    lines, needs = [replace(line, action=None)], permissions(rule.problem)
+    for place, taken in enumerate(branch.taken):
+        name = short(spelling(rule.problem.actions[taken.action]))
+        words = ["else"] * bool(place) + [f"if {name} is allowed"] * (needs[taken.action] != ALWAYS)
+        lines.append(Branch(branch.depth + 1, " ".join(words) or "else", *taken))
+    return lines
 
 
 def _label(branch: Branch) -> str:

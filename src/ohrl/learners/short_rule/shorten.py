@@ -20,7 +20,7 @@ from ohrl.logs.log import Log
 from ohrl.logs.rewards import sample_weights
 from ohrl.options import LEAVES
 from ohrl.policy.policy import Decisions, Policy
-from ohrl.policy.short_rule import Branch, ShortRule
+from ohrl.policy.short_rule import Branch, ShortRule, Taken
 from ohrl.problem.permissions import ALWAYS
 from ohrl.problem.problem import Problem
 
@@ -49,14 +49,16 @@ def shorten(policy: Policy, log: Log | None = None, leaves: int = LEAVES) -> Sho
     states, taken = states[acting], taken[acting]
     weight = taken.sum(axis=1, keepdims=True)
     order = _fallback_order(regret, weight * allowed)
-    instead = regret[np.arange(len(regret)), order[allowed[:, order].argmax(axis=1)]]
-    cost = weight * np.where(allowed, regret, instead[:, None])
+    instead = order[allowed[:, order].argmax(axis=1)]
+    outcome = np.where(allowed, np.arange(len(order)), instead[:, None])  # of naming each action
+    cost = weight * np.take_along_axis(regret, outcome, axis=1)
 
     columns = zip(problem.space, states.T, strict=True)
     partitions = [partition(v, column) for v, column in columns if v.name in policy.reads]
     tree = best_tree(partitions, cost, leaves)
+    _name_allowed_actions(tree, cost, weight * allowed)
     gains = 0 * cost if log is None else (taken * regret).sum(axis=1, keepdims=True) - cost
-    branches = _branches(tree, partitions, weight / weight.sum(), gains)
+    branches = _branches(tree, partitions, weight[:, 0] / weight.sum(), gains, outcome, order)
     sql = case_expression(problem, tree, partitions, order)
     return ShortRule.of(problem, sql, leaves=leaves, fitted=policy.fitted, branches=branches)
 
@@ -98,16 +100,35 @@ def _fallback_order(regret: Floats, weight: Floats) -> Ints:
     return np.lexsort(((weight * regret).sum(axis=0) / np.maximum(total, 1e-300), total == 0))
 
 
+def _name_allowed_actions(tree: Subtree, cost: Floats, allowed: Floats) -> None:
+    """Among the actions that do equally well in a leaf, name the one that is most often allowed."""
+    for leaf in (node for node, _, _ in tree.walk() if not node.children):
+        costs = cost[leaf.rows].sum(axis=0)
+        leaf.action = int(np.lexsort((-allowed[leaf.rows].sum(axis=0), costs))[0])
+
+
 def _branches(
-    tree: Subtree, partitions: Sequence[Partition], rows: Floats, gains: Floats
+    tree: Subtree,
+    partitions: Sequence[Partition],
+    rows: Floats,
+    gains: Floats,
+    outcome: Ints,
+    order: Ints,
 ) -> list[Branch]:
-    """The tree as it is drawn. `gains` has each state's gain from each action."""
+    """The tree as it is drawn. `gains` and `outcome` have a column for each action named."""
     gain, branches = np.zeros(len(gains)), []
     for node, _, _ in tree.walk():  # a leaf comes after its ancestors, so its own action stays
         gain[node.rows] = gains[node.rows, node.action]
+
+    def shares(some: Ints) -> tuple[float, float | None]:
+        return float(rows[some].sum()), float(gain[some].sum() / total) if total > 0 else None
+
+    total = gain.sum()
     for node, region, path in tree.walk():
         condition = partitions[path[-1]].sql(region[path[-1]]) if path else ALWAYS
-        share = float(gain[node.rows].sum() / gain.sum()) if gain.sum() > 0 else None
+        taken = outcome[node.rows, node.action]
+        actions = [] if node.children else dict.fromkeys([node.action, *order.tolist()])
+        parts = [Taken(a, *shares(node.rows[taken == a])) for a in actions if a in taken]
         action = None if node.children else node.action
-        branches.append(Branch(len(path), condition, action, float(rows[node.rows].sum()), share))
+        branches.append(Branch(len(path), condition, action, *shares(node.rows), parts))
     return branches

@@ -15,6 +15,7 @@ from ohrl.learners.short_rule.search import Region, Subtree
 from ohrl.problem.expressions import sql_literal
 from ohrl.problem.permissions import ALWAYS, all_of, implies_permission, permissions
 from ohrl.problem.problem import Problem
+from ohrl.problem.syntax import SyntaxNode, parse
 
 
 def case_expression(
@@ -28,7 +29,8 @@ def case_expression(
         if permission == ALWAYS or all(implies_permission(problem, p, action) for p in paths):
             leaves.settle(action)
             permission = ALWAYS
-        whens = [all_of(c for c in path if c != permission) for path in paths]
+        said = _conjuncts(parse(permission))
+        whens = [all_of(c for c in path if not _conjuncts(parse(c)) <= said) for path in paths]
         if permission != ALWAYS and len(whens) > 1:  # so that it is written once
             whens = ["(" + "\n     OR ".join(whens) + ")"]
         lines += [(all_of([when, permission]), action) for when in whens]
@@ -37,6 +39,13 @@ def case_expression(
     label = [sql_literal(action) for action in problem.actions.series]
     whens = [f"  WHEN {when} THEN {label[action]}" for when, action in lines[: max(last, 1)]]
     return "\n".join(["CASE", *whens, f"  ELSE {label[lines[last][1]]}", "END"])
+
+
+def _conjuncts(node: SyntaxNode) -> set[SyntaxNode]:
+    """The tests that a condition joins with AND."""
+    if node.form != "logic" or {"or", "not"} & {*node.parts}:
+        return {node}
+    return {part for part in node.parts if isinstance(part, SyntaxNode)}
 
 
 class _Leaves:
