@@ -101,3 +101,13 @@ def test_a_suggested_abstraction_can_be_pasted(tmp_path):
     path.write_text(path.read_text() + str(found).split("\n\n")[-1])
     again = ohrl.check(walks(), path)
     assert not again.suggested and "Nothing in the log contradicts" in said(again, "Abstractions")
+
+
+def test_a_baseline_that_breaks_a_rule_is_named(caplog):
+    table = {"s": [0, 0, 1, 1, 1], "action": list("xyxxx"), "reward": [1, 0, 1, 2, 1]}
+    problem = ohrl.Problem(
+        horizon=1, state={"s": [0, 1]}, actions=["x", "y"], allow={"y": "s = 0"}, baseline="'y'"
+    )
+    assert "baseline would break a rule in 3 of 5 rows" in str(ohrl.check(table, problem))
+    ohrl.evaluate("'x'", table, problem)
+    assert "the baseline is scored as written" in caplog.text

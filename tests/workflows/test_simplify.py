@@ -75,6 +75,20 @@ def test_the_rule_is_cross_fitted_on_the_rows_it_came_from(folder):
     assert result.value == pytest.approx(1, abs=0.05)
 
 
+def test_the_text_of_a_rule_is_known_by_the_rows_it_came_from(tmp_path, caplog):
+    def noise(seed):
+        rng = np.random.default_rng(seed)
+        columns = rng.integers([[30], [3]], size=(2, 1_500))
+        table = {"s": columns[0], "action": columns[1], "reward": rng.normal(size=1_500)}
+        return ohrl.read_log(table, ohrl.Problem(horizon=1, state={"s": "category"}))
+
+    rule = ohrl.simplify(ohrl.fit(log := noise(0)), log, leaves=4)
+    (path := tmp_path / "short.sql").write_text(f"{rule}\n")
+    saved, itself = ohrl.evaluate(path, log), ohrl.evaluate(rule, log)
+    assert saved.cross_fitted and (saved.verdict, itself.verdict) == ("cannot tell",) * 2
+    assert not ohrl.evaluate(path, noise(1)).cross_fitted and "laid out as" in caplog.text
+
+
 @pytest.mark.parametrize("leaves", [1, 2, 3])
 def test_the_leaves_are_limited_and_their_shares_add_up(folder, leaves):
     rule = ohrl.simplify(folder / "policy.npz", folder / "log.csv", leaves)

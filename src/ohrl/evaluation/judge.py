@@ -20,7 +20,7 @@ from ohrl.evaluation.limits import Limits
 from ohrl.evaluation.sample import Sample
 from ohrl.evaluation.verdict import Gain, verdict_of
 from ohrl.evaluation.weighted import Weighted, weighted
-from ohrl.policy.rule import certain, from_expression
+from ohrl.policy.rule import Rule, certain, from_expression
 from ohrl.problem.expressions import sql_literal
 from ohrl.registry import ESTIMATORS
 
@@ -230,6 +230,7 @@ class Judge:
         if (text := (problem := self.sample.log.problem).baseline) is None:
             return None
         rule = from_expression(problem, text)
+        rule = replace(rule, name="the baseline") if isinstance(rule, Rule) else rule
         return self.gain(text, one, self.scored(choices_of(rule, self.sample)))
 
     def robustness(self, one: Scored, other: Scored, gain: Gain) -> float | None:

@@ -140,7 +140,7 @@ class OffPolicy:
             + ("" if other is None else f"the other policy {number(other)}, ")
             + f"and the logged behaviour {number(self.logged_value)}.",
             f"The gain is {number(self.gain)} ({interval(self.gain_low, self.gain_high)}).",
-            f"Over the best single action, {single.name}, it is {single}. "
+            f"Over the best single action, {single.name} wherever it is allowed, it is {single}. "
             + _PERSONALISING[single.verdict]
             if single.gain
             else f"It is worth the same as the best single action, {single.name}.",

@@ -113,6 +113,23 @@ def rule_breaks(log: Log, found: Findings) -> Finding:
     return Finding(count, [lead, *shortened(sentences)])
 
 
+def baseline_breaks(log: Transitions) -> list[str]:
+    """A sentence on the rows in which the problem's `baseline` would take an action not allowed."""
+    if (problem := log.problem).baseline is None:
+        return []
+    rows = log.rows_by_pair().sum(axis=1)
+    states, rows = log.states[rows > 0], rows[rows > 0]
+    action = problem.equations.baseline_actions(states)
+    barred = rows * ((action >= 0) & ~problem.allowed(states)[np.arange(len(states)), action])
+    if not barred.any():
+        return []
+    first = int(np.argmax(barred))
+    return [
+        f"The baseline would break a rule in {barred.sum():,} of {plural(int(rows.sum()), 'row')}, "
+        f"as with {problem.actions[action[first]]!r} in {problem.space.describe(states[first])}."
+    ]
+
+
 def coverage(log: Log | Counts, sample: Log) -> list[str]:
     """How much of the problem the log has seen. Rows are named from the sample."""
     problem = log.problem

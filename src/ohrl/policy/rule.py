@@ -32,6 +32,7 @@ class Rule:
     """Each action's chance (column) in each state (row); a row of zeros where it gives none."""
     mend: str
     """What to do about a state for which it gives none."""
+    name: str = "the rule"
     _said: set[str] = field(default_factory=set)
 
     @classmethod
@@ -64,12 +65,14 @@ class Rule:
         """As `written`, but kept to a simulator's mask. It says once what is unusual."""
         chances = self.written(problem, states)
         if mask is not None and (barred := (chances * ~mask).any(axis=1)).any():
-            self._say("the mask overrules the rule's action", problem, states[barred])
+            self._say(f"the mask overrules {self.name}'s action", problem, states[barred])
             left = (chances * mask)[barred]
             left[np.arange(len(left)), mask[barred].argmax(axis=1)] += ~left.any(axis=1)
             chances[barred] = left / left.sum(axis=1, keepdims=True)
         broken = states[(chances * ~problem.allowed(states)).any(axis=1)]
-        self._say("the rule is scored as written, but its action is not allowed", problem, broken)
+        self._say(
+            f"{self.name} is scored as written, but its action is not allowed", problem, broken
+        )
         return chances
 
     def _say(self, what: str, problem: Problem, states: States) -> None:

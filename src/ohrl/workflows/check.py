@@ -107,7 +107,7 @@ def audit(whole: LogSummary, select: bool = True) -> Check:
         "Problem": summary(log.problem),
         "What was read": [*audits.contents(log, whole.transitions, found), *_sampled(whole)],
         "How episodes end": [*audits.endings(log, found), *chains.sentences],
-        "Rules": breaks.sentences,
+        "Rules": [*breaks.sentences, *audits.baseline_breaks(moves)],
         "Coverage": audits.coverage(moves, log),
         "Dynamics": _dynamics(log),
         "Variables that matter": selection.sentences() if selection else [],

@@ -20,7 +20,10 @@ from ohrl.policy.policy import Policy
 from ohrl.problem.problem import Problem
 from ohrl.workflows.problems import as_log, as_summary, load_problem
 from ohrl.workflows.results import claimed, write_policy
-from ohrl.workflows.simplify import RULE_ROWS, default_rule
+from ohrl.workflows.simplify import default_rule
+
+_RULE_ROWS = 30_000
+"""Where counts serve and there is no report, a long log's sample is for the short rule alone."""
 
 
 def fit(
@@ -64,7 +67,7 @@ def fit(
 
             with at("relevance"):
                 settings = replace(settings, relevance=by_state(settings.relevance, summary.sample))
-        policy = fit_summary(summary, settings, workers)
+        policy = _announced(learn_summary(summary, settings, workers))
         if out is None:
             return policy
         rule = default_rule(policy, summary.sample)
@@ -96,33 +99,39 @@ def _wanted(problem: Problem, options: Options, reported: bool) -> Wanted:
     learner = learner_for(options)
     counted = learner.counts_suffice(problem, SAMPLE_ROWS)
     rows = SAMPLE_ROWS if counted or learner.sample_suffices(problem) else inf
-    least = RULE_ROWS if counted and not reported else None
+    least = _RULE_ROWS if counted and not reported else None
     return Wanted(rows, least, all_counts=counted, marks=reported, findings=reported)
 
 
-def fit_summary(summary: LogSummary, options: Options, workers: Workers | None = None) -> Policy:
+def learn_summary(summary: LogSummary, options: Options, workers: Workers | None = None) -> Policy:
     """Learn from a log; of a long one, from its counts if they serve, or else from its sample."""
     sample, counts = summary.sample, summary.counts
-    if summary.whole:
-        return fitted(sample, options, workers)
     if counts and learner_for(options).counts_suffice(sample.problem, summary.transitions):
-        return fitted(counts, options, workers)
-    policy = learn(sample, options, workers)
+        return _learned(counts, options, workers)
+    policy = _learned(sample, options, workers, counts)
+    if summary.whole:
+        return policy
     if counts and policy.fitted["learner"] == "lspi":  # `auto` chose it, and it can use them all
-        return fitted(counts, options, workers)
-    policy = replace(
-        policy, notes=[f"the policy was learned from {summary.sampled()}", *policy.notes]
-    )
-    return _announced(policy, provenance(sample, options, counts))
+        return _learned(counts, options, workers)
+    said = f"the policy was learned from {summary.sampled()}"
+    return replace(policy, notes=[said, *policy.notes])
 
 
-def fitted(log: Log | Counts, options: Options, workers: Workers | None = None) -> Policy:
+def fitted(log: Log, options: Options, workers: Workers | None = None) -> Policy:
     """Learn, and tell the user what the learner noticed."""
-    return _announced(learn(log, options, workers), provenance(log, options))
+    return _announced(_learned(log, options, workers))
 
 
-def _announced(policy: Policy, origin: dict[str, Any]) -> Policy:
-    """The policy with its provenance, once its choice and its notes have been shown."""
+def _learned(
+    log: Log | Counts, options: Options, workers: Workers | None, drawn_from: Counts | None = None
+) -> Policy:
+    """The policy, with its provenance."""
+    policy = learn(log, options, workers)
+    return replace(policy, fitted={**policy.fitted, **provenance(log, options, drawn_from)})
+
+
+def _announced(policy: Policy) -> Policy:
+    """The policy, once its choice and its notes have been shown."""
     if "choice" in policy.fitted:
         notes.info(policy.fitted["choice"])
     said = list(policy.notes)
@@ -130,4 +139,4 @@ def _announced(policy: Policy, origin: dict[str, Any]) -> Policy:
         said.append(f"learning did not converge ({policy.status})")
     for note in said:
         notes.warning(note)
-    return replace(policy, notes=said, fitted={**policy.fitted, **origin})
+    return replace(policy, notes=said)

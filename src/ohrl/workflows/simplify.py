@@ -19,8 +19,6 @@ from ohrl.tables.sources import is_path
 from ohrl.workflows.problems import as_summary
 
 MOST_LEAVES = 200
-RULE_ROWS = 30_000
-"""The sample of a long log that a short rule is made for."""
 
 
 def simplify(
@@ -54,7 +52,7 @@ def simplify(
     if log is None or (isinstance(log, list | tuple) and not log):
         return shorten(policy, None, leaves)
     with nullcontext() if problem else at("read without a problem file, which --problem gives"):
-        rows = as_summary(log, problem or policy.problem, Wanted(fewer=RULE_ROWS), Workers()).sample
+        rows = as_summary(log, problem or policy.problem, Wanted(), Workers()).sample
     return shorten(policy, rows, leaves)
 
 

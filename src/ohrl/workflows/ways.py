@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ import polars as pl
 
 from ohrl.arrays import Ints, find
 from ohrl.errors import InputError, at, listed, notes
-from ohrl.evaluation.candidates import Candidate, Recommendations, Training, learn_fold
+from ohrl.evaluation.candidates import Candidate, Recommendations, Training, chances_in, learn_fold
 from ohrl.evaluation.fingerprint import fitted_on, is_of_counts
 from ohrl.files import read_text
 from ohrl.learners.short_rule.shorten import shorten
@@ -37,14 +38,16 @@ from ohrl.tables.shards import shards
 from ohrl.tables.sources import SUFFIXES, is_path, names_of, sources
 from ohrl.tables.table import Table, read_table
 from ohrl.words import plural
-from ohrl.workflows.fit import fit_summary
+from ohrl.workflows.fit import learn_summary
 from ohrl.workflows.problems import as_summary
 from ohrl.workflows.results import is_as_written
 
 _TOO_MANY_TO_GUESS = 20
 """A table of so many states is unlikely to agree with the learner by chance."""
 _MOST_UNLISTED = 0.01
-"""The share of a log's rows for which a table may give no action."""
+"""The share of a log's rows in which a table may give no action, or a copy of a rule differ."""
+_AS_SIMPLIFIED = re.compile(r"CASE\r?\n(  WHEN .*\n|     OR .*\n)+  ELSE .*\nEND")
+_MOST_GUESSED_LEAVES = 20
 
 
 def opened(given: Any) -> Any:
@@ -125,7 +128,10 @@ def candidate_of(
         return Candidate(named)
     if isinstance(way, Rule):
         _check_gaps(way, summary.moves.under(way.problem), _is_listing(given))
-        way = _learned_from(given, way, summary) if _is_listing(given) else way
+        if _is_listing(given):
+            way = _learned_from(given, way, summary)
+        elif isinstance(given, str) and _AS_SIMPLIFIED.fullmatch(given.strip()):
+            way = _shortened_from(given.strip(), way, summary)
     learned = isinstance(way, Policy | ShortRule)
     return Candidate(way, _training(way, summary, refit) if learned else None)  # type: ignore[arg-type]
 
@@ -216,7 +222,7 @@ def _learned_from(source: Any, rule: Rule, summary: LogSummary) -> Chooser:
     counted = table.find("samples") and table.find("basis")
     if counted or (log.problem.space.discrete and len(table) >= _TOO_MANY_TO_GUESS):
         with suppress(InputError):
-            if _tabulates(rule, policy := fit_summary(summary, Options())):
+            if _tabulates(rule, policy := learn_summary(summary, Options())):
                 return policy
     if not counted:
         return rule
@@ -239,6 +245,27 @@ def _learned_from(source: Any, rule: Rule, summary: LogSummary) -> Chooser:
         )
     notes.warning(
         f"{table.name} was learned from a log; if from part of this one, that flatters it. {advice}"
+    )
+    return rule
+
+
+def _shortened_from(sql: str, rule: Rule, summary: LogSummary) -> Rule:
+    """The rule with its history, if `simplify` makes it from this log; else as it is.
+
+    The default policy is learned again, and shortened to each length that the text may have.
+    """
+    log = summary.sample.under(rule.problem)
+    rows, own = log.rows_by_pair().sum(axis=1), rule.written(log.problem, log.states).argmax(axis=1)
+    with suppress(InputError):
+        policy = learn_summary(summary, Options())
+        lengths = range(1, min(2 * sql.count("\n"), _MOST_GUESSED_LEAVES) + 1)
+        for leaves in sorted(lengths, key=lambda leaves: leaves != LEAVES):
+            chosen = chances_in(shorten(policy, log, leaves), log).argmax(axis=1)
+            if rows @ (chosen != own) <= _MOST_UNLISTED * len(log):
+                return ShortRule.of(rule.problem, sql, leaves=leaves, fitted=policy.fitted)
+    notes.warning(
+        "the rule is laid out as `simplify` writes one, but the defaults make no such rule from "
+        "this log. If other options made it from these rows, they flatter it; use other rows"
     )
     return rule
 
