@@ -99,6 +99,40 @@ def test_what_counts_cannot_adjust_for_is_scored_on_the_sample(shorten_logs):
     assert "5,000 of the log's 12,000 transitions" in str(result)
 
 
+def one_long_episode(action, reward):
+    table = {
+        "s": np.arange(len(action)) % 2,
+        "action": 1 * action,
+        "reward": reward,
+        "episode": 0 * action,
+    }
+    return ohrl.read_log(table, ohrl.Problem(gamma=0.5, state={"s": [0, 1]}, log={"ends": "cut"}))
+
+
+def test_a_very_long_episode_is_sampled_throughout(shorten_logs):
+    shorten_logs()
+    rng, step = np.random.default_rng(0), np.arange(30_000)
+    action, noise = rng.random(len(step)) < 0.5, rng.normal(size=len(step))
+    early = ohrl.evaluate(
+        "1", one_long_episode(action, action * np.where(step < 6_000, 1, -1) + noise)
+    )
+    assert early.gain_low < -0.6 < early.gain_high < 0 and "stretches of steps" in str(early)
+    action = rng.random(len(step)) < np.where(step < 15_000, 0.2, 0.8)
+    drifting = ohrl.evaluate("1", one_long_episode(action, (step >= 15_000) + noise))
+    assert (drifting.verdict, drifting.adjusted_for) == ("cannot tell", ["the calendar"])
+
+
+def test_a_poor_draft_does_not_make_a_good_policy_worse():
+    def learner(log, options):
+        sign = -1 if options.draft else 1
+        policy = ohrl.fit(replace(log, reward=sign * log.reward), learner="lspi")
+        return replace(policy, fitted={"draft": options.draft})
+
+    policy = ohrl.fit(log := WORLD.log(300, 0), learner=learner)
+    result = ohrl.evaluate(policy, log, refit=ohrl.Options(learner=learner))
+    assert result.gain < 0 < WORLD.worth(policy) - WORLD.worth() < result.gain_high
+
+
 def test_a_few_large_groups_are_still_the_units(shorten_logs):
     shorten_logs()
     result = ohrl.evaluate(RULE, in_groups(noisy(), 40), WORLD.problem)

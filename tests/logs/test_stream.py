@@ -178,6 +178,26 @@ def test_episodes_that_only_flags_separate_are_not_held_at_once(monkeypatch):
     assert max(sizes) <= 150
 
 
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: text.replace("\n", "\r\r\n"),
+        lambda text: text.replace("\n", "\r", 2),
+        lambda text: text.replace("\n", "\n\n"),
+        lambda text: text.replace(",\n", ',5" pipe\n', 1),
+        lambda text: text.replace(",\n", ',5" pipe\n'),
+        lambda text: text.replace('"two\nlines"', 'pipe 5 "'),
+        lambda text: text.replace('"two\nlines"', 'a;"b\n'),
+    ],
+)
+def test_text_whose_rows_only_a_parser_can_tell_is_read_as_a_whole_is(tmp_path, spoil):
+    note = pl.when(pl.col("time") % 7 == 0).then(pl.lit("two\nlines"))
+    text = steps(0).with_columns(note=note).drop("episode").write_csv()
+    (path := tmp_path / "log.csv").write_text(spoil(text), newline="")
+    found, log = streamed(path, problem(), wanted=Wanted()).sample, ohrl.read_log(path, problem())
+    assert found.frame().equals(log.frame()) and list(found.row) == list(log.row)
+
+
 def test_a_frame_is_cut_into_shards_too():
     frame = shuffled(stepwise(steps(0)))
     assert_same(count_logs(frame, problem()), Counts.of(ohrl.read_log(frame, problem())))

@@ -1,8 +1,10 @@
 """The command line: a thin layer over the Python API, whose heavy parts it imports on use."""
 
 import logging
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -36,13 +38,23 @@ for place, command in enumerate(_COMMANDS):
     app.command(command, sort_key=place)
 
 
+@contextmanager
+def _tidy_when_terminated() -> Iterator[None]:
+    """Exit on SIGTERM by an exception, so that temporary files are removed."""
+    with ExitStack() as stack:
+        with suppress(ValueError):  # only the main thread may set a handler
+            earlier = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+            stack.callback(signal.signal, signal.SIGTERM, earlier)
+        yield
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 2 for bad input, and 130 after an interrupt."""
     handler, level = logging.StreamHandler(), notes.level
     notes.addHandler(handler)
     notes.setLevel(logging.INFO)
     try:
-        with checked_stdout():
+        with checked_stdout(), _tidy_when_terminated():
             app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -7,6 +7,7 @@ effect of episodes and groups (Kish 1965), the estimates that weight episodes, a
 """
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Trace:
     place: Ints
     """By transition: a row of the condensed sample that stands for it, but for its reward."""
     summary: LogSummary
+    scored: Literal["all", "a third"]
 
     @classmethod
     def of(cls, summary: LogSummary, problem: Problem, tabular: bool) -> "Trace | None":
@@ -45,7 +47,7 @@ class Trace:
         rows = replace(
             rows, states=log.states, source=state[rows.source], target=state[rows.target]
         )
-        if len(log) > _MOST_ROWS:
+        if many := len(log) > _MOST_ROWS:
             kept = counts.marks["fold"][cell] == 0
             log, cell, rows = log[kept], cell[kept], rows[drawn_folds(rows) == 0]
         place = _places(rows, counts, cell, np.isnan(log.reward))
@@ -59,7 +61,7 @@ class Trace:
             source=condensed.source[place],
             target=condensed.target[place],
         )
-        return cls(condensed, sample, place, summary)
+        return cls(condensed, sample, place, summary, "a third" if many else "all")
 
     def training(self, counted: bool) -> tuple[Log, Ints]:
         """The rows of every fold that a policy is learned from, with weights if `counted`."""

@@ -117,8 +117,9 @@ def fitted_on(fingerprint: Mapping[str, Any], summary: LogSummary, problem: Prob
         return np.asarray(rows | (size == summary.transitions))
     own = _of_counts(summary.counts.under(problem))
     old, new = (_Sketch.restore(each["rows"]) for each in (counted, own))
-    shared = own["set"] == counted["set"] or old.overlaps(new)
-    return rows if rows.any() and counted is not fingerprint else np.full(len(sample), shared)
+    if (same := own["set"] == counted["set"]) or counted is fingerprint or not rows.any():
+        return np.full(len(sample), same or old.overlaps(new))
+    return rows
 
 
 def _whole(fingerprint: Mapping[str, Any], rows: Hashes) -> int | None:

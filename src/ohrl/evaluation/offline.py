@@ -5,6 +5,7 @@ are used. Otherwise it is cross-fitted: each fold scores the policy that the sam
 without it. Every way of acting is scored with the same folds and models, so that gains are paired.
 
 Of a long log, the counts of all transitions are scored if they suffice, and otherwise its sample.
+Counts do not show which rows a policy saw, so one that was fitted on some of them is cross-fitted.
 """
 
 from collections.abc import Mapping
@@ -60,10 +61,12 @@ def estimate(
     for candidate in candidates.values():
         log = log.under(log.problem.extended({}, candidate.way.problem.actions))
     rows = len(log)
-    if (judge := _judge_of_counts(summary, log, candidates, shrink)) is None:
-        if (unseen := unseen_rows(log, list(candidates.values()))) is not None:
-            log, candidates = log[unseen], {name: c.on(unseen) for name, c in candidates.items()}
-        judge = Judge.of(_sample(log, candidates, seed), shrink, seed)
+    judge = None
+    if (unseen := unseen_rows(log, list(candidates.values()))) is None:
+        judge = _judge_of_counts(summary, log, candidates, shrink)
+    else:
+        log, candidates = log[unseen], {name: c.on(unseen) for name, c in candidates.items()}
+    judge = judge or Judge.of(_sample(log, candidates, seed), shrink, seed)
     scored: dict[str, Scored] = {}
     for name, candidate in candidates.items():
         more = derived if name == _POLICY else {}
@@ -140,11 +143,7 @@ def _extent(judge: Judge, log: Log, summary: LogSummary) -> dict[str, Any]:
     return {
         "transitions": int(rows.sum()),
         "sample": None if summary.whole else summary.sampled(),
-        "scored": "sample"
-        if not (summary.whole or judge.trace)
-        else "a third"
-        if judge.trace and not sample.fold.any()
-        else "all",
+        "scored": judge.trace.scored if judge.trace else "all" if summary.whole else "sample",
         "episodes": None if log.episode is None else int(rows @ first),
         "groups": None if scored.group is None else len(sample.repeats),
         "unknown_outcomes": int(rows @ np.isnan(scored.reward)),

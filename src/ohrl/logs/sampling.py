@@ -16,8 +16,6 @@ from ohrl.logs.log import Log
 from ohrl.problem.problem import Problem
 
 FOLDS = 3
-_STRETCH = 10_000
-"""A longer episode is dealt into folds in stretches of so many steps."""
 
 
 def episode_spans(log: Log) -> tuple[Ints, Ints]:
@@ -28,12 +26,23 @@ def episode_spans(log: Log) -> tuple[Ints, Ints]:
     return starts, np.diff(starts, append=len(log))
 
 
+def in_stretches(log: Log, sample_rows: int) -> Log:
+    """The log itself, unless an episode would fill over a tenth of the sample.
+
+    Each such episode is then cut into stretches of a hundredth, which count as episodes.
+    """
+    starts, lengths = episode_spans(log)
+    if log.episode is None or not (long := lengths > max(sample_rows // 10, 1)).any():
+        return log
+    step = spans(0 * starts, lengths)
+    first = (step == 0) | (np.repeat(long, lengths) & (step % (sample_rows // 100 + 1) == 0))
+    cut = np.append(first[1:], True) & ~log.terminated
+    return replace(log, episode=np.cumsum(first) - 1, truncated=log.truncated | cut)
+
+
 def drawn_folds(log: Log) -> Ints:
     """Each transition's fold, which its group or its episode decides, in whatever chunk."""
     starts, lengths = episode_spans(log)
-    if log.group is None and lengths.max() > _STRETCH:
-        starts = np.flatnonzero(spans(0 * starts, lengths) % _STRETCH == 0)
-        lengths = np.diff(starts, append=len(log))
     low_bits = _draws(log, starts, log.group is not None).astype(np.uint16)
     folds = (low_bits % FOLDS).astype(np.int8)
     return np.asarray(folds if len(folds) == len(log) else np.repeat(folds, lengths))
@@ -56,10 +65,12 @@ class Reservoir:
     @classmethod
     def of(cls, chunk: Log, most: int, share: float, by_group: bool) -> "Reservoir":
         """A chunk's episodes that may be in the sample, which is at most this share of the log."""
+        if not most:
+            return cls(most, by_group, [_compact(chunk[:0])])
         starts, lengths = episode_spans(chunk)
         draws, highest = _draws(chunk, starts, by_group), min(int(share * 2**64), 2**64 - 1)
         kept = np.flatnonzero(draws <= (highest if by_group else max(highest, draws.min())))
-        rows = spans(starts[kept], lengths[kept].clip(0, most))
+        rows = spans(starts[kept], lengths[kept])
         return cls(most, by_group, [_compact(chunk[rows])])
 
     def add(self, other: "Reservoir") -> None:
@@ -71,33 +82,18 @@ class Reservoir:
     def sample(self, problem: Problem) -> Log:
         """The sample, with its episodes in the order of the files."""
         log = _compact(self._lowest(final=True))
-        cut = np.zeros(len(log), dtype=bool)
-        if log.episode is not None:
-            cut = (np.diff(log.episode, append=-1) != 0) & ~log.terminated
         first, place = group(problem.space.keys(log.states))
-        return replace(
-            log,
-            problem=problem,
-            states=log.states[first],
-            source=place[log.source],
-            target=place[log.target],
-            truncated=log.truncated | cut,
-        )
+        ends: dict[str, Any] = {"source": place[log.source], "target": place[log.target]}
+        return replace(log, problem=problem, states=log.states[first], **ends)
 
     def _lowest(self, final: bool) -> Log:
-        """The episodes up to the first that does not fit.
-
-        If `final`, that one is left out; or it is cut, if half the room would be left empty.
-        """
+        """The episodes up to the first that does not fit; with that one, unless `final`."""
         log = _joined(self.parts)
         starts, lengths = episode_spans(log)
         assert log.row is not None
         order = np.argsort(_draws(log, starts, self.by_group))
         room = self.most - (np.cumsum(lengths[order]) - lengths[order])
-        kept = order[room > 0]
-        if final:
-            kept = order[(lengths[order] <= room) | (2 * room > self.most)]
-            lengths = np.minimum(lengths, room[np.argsort(order)])
+        kept = order[room >= (lengths[order] if final else 1)]
         kept = kept[np.argsort(log.row[starts[kept]], kind="stable")]
         log = log[spans(starts[kept], lengths[kept])]
         episode = np.repeat(np.arange(len(kept)), lengths[kept])

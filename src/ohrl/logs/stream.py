@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 import numpy as np
 
@@ -38,7 +39,7 @@ from ohrl.parallel import Workers
 from ohrl.problem.problem import Problem
 from ohrl.problem.space import STEP
 from ohrl.progress import progress
-from ohrl.tables.shards import Shard, shards, unpacked
+from ohrl.tables.shards import Miscut, Shard, shards, unpacked
 from ohrl.tables.sources import Source, names_of, sources
 from ohrl.tables.table import note_skipped
 from ohrl.words import plural
@@ -60,17 +61,29 @@ def summarise(
     """`LogSummary.of(read_log(source, problem))`, with the same checks, whatever the workers."""
     tables, alone = sources(source, expected=expected_columns(problem)), workers == Workers()
     uncut = any(map(is_minari, tables)) or problem.log.stages or uses_other_rows(problem)
-    if uncut or (alone and wanted.rows == inf):
+    if alone and wanted.rows == inf:
         return LogSummary.of(read_log(tables, problem), wanted)
     with TemporaryDirectory(prefix="ohrl-") as folder:
-        parts = []
+        parts, packed = list[Shard](), False
         for file, (table, name) in enumerate(zip(tables, names_of(tables), strict=True)):
-            plain = table if workers.scheduler else unpacked(table, Path(folder, str(file)))
+            plain = (
+                table if workers.scheduler or uncut else unpacked(table, Path(folder, str(file)))
+            )
             parts += shards(plain, name, file, SHARD_ROWS)
+            packed |= plain is not table
         short = sum(part.size for part in parts) <= _FEW_SHARDS * SHARD_ROWS
-        if len(parts) == 1 or (alone and short):
+        for part in parts:
+            if part.rows is None and part.size > _FEW_SHARDS * SHARD_ROWS:
+                notes.info(f"{part.name} cannot be read in parts, so it is held in memory")
+        if uncut and not short:
+            notes.info("a log with stages, LEAD or LAG is held in memory")
+        if uncut or len(parts) == 1 or (alone and short and not packed):
             return LogSummary.of(read_log(tables, problem), wanted)
-        return _streamed(parts, problem, wanted, workers, short)
+        try:
+            return _streamed(parts, problem, wanted, workers, short)
+        except Miscut as miscut:
+            notes.info(f"{miscut} cannot be read in parts, so the log is held in memory")
+            return LogSummary.of(read_log(tables, problem), wanted)
 
 
 def _streamed(
@@ -84,11 +97,15 @@ def _streamed(
             run = _Pass(problem, found, found.reader, sum(found.sizes) // SHARD_ROWS + 1)
             return run.summary(parts, wanted, workers, short)
         except _Refuted as refuted:
-            presumed = replace(found.presumed, **{str(refuted): False})
+            presumed = replace(found.presumed, **{refuted.presumption: False})
 
 
 class _Refuted(Exception):
-    """The field of `Presumed` with this name does not hold, or may not."""
+    """A field of `Presumed` does not hold, or may not."""
+
+    def __init__(self, presumption: Literal["labels", "together"]) -> None:
+        super().__init__(presumption)
+        self.presumption: str = presumption
 
 
 @dataclass(frozen=True)
@@ -123,8 +140,10 @@ class _Pass:
         """The summary. All the rows are brought together if they are `short`, or are needed."""
         problem, layout, rows = self.reader.problem, self.reader.layout, sum(self.survey.sizes)
         open_ends = not layout.episodic and bool(problem.log.ends or must_ask(problem, layout))
-        unjudged = open_ends and problem.log.ends != "cut" and not problem.space.discrete
-        if short or unjudged or rows <= wanted.rows:
+        ends_need_all = open_ends and problem.log.ends != "cut" and not problem.space.discrete
+        if ends_need_all and not short:
+            notes.info("only the whole log shows where its episodes end, so it is held in memory")
+        if short or ends_need_all or rows <= wanted.rows:
             return LogSummary.of(self._whole(parts, workers), wanted)
         counting = problem.space.discrete
         gathering = Gathering(wanted, rows, counting, open_ends and counting)
@@ -132,7 +151,11 @@ class _Pass:
             self.reader, lambda reader: replace(self, reader=reader)._run(parts, gathering, workers)
         )
         _note_skipped(parts, skipped)
-        if 0 < (lacking := report.tally.totals["improbable"]) < report.tally.totals["transitions"]:
+        if (
+            0
+            < (lacking := report.tally.totals["lacking_probability"])
+            < report.tally.totals["transitions"]
+        ):
             notes.warning(
                 f"the probability is missing in {plural(lacking, 'row')}, so none is used"
             )
@@ -238,7 +261,7 @@ class _Pass:
         chances = rows.probability
         lacking = 0 if chances is None else np.count_nonzero(np.isnan(chances) & (rows.action >= 0))
         log, tally = self.reader.link(replace(rows, probability=None) if lacking else rows, False)
-        tally.totals.update(improbable=int(lacking))
+        tally.totals.update(lacking_probability=int(lacking))
         log = replace(log, group=self._groups(log, rows))
         return _Result(Totals.of(log, gathering), tally)
 

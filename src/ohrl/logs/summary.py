@@ -18,7 +18,7 @@ from ohrl.logs.endings import unflagged_ends
 from ohrl.logs.findings import Findings
 from ohrl.logs.layout import LogLayout
 from ohrl.logs.log import Log, Reading
-from ohrl.logs.sampling import Reservoir, drawn_folds
+from ohrl.logs.sampling import Reservoir, drawn_folds, in_stretches
 from ohrl.problem.problem import Problem
 from ohrl.words import plural
 
@@ -36,8 +36,8 @@ class Wanted:
 
     rows: float = SAMPLE_ROWS
     """A log of up to so many transitions is kept whole. Of a longer one, the sample has so many."""
-    fewer: int | None = None
-    """The size of a long log's sample, if a smaller one will do."""
+    sampled: bool = True
+    """False if a long log's counts alone are needed. Its sample is then empty."""
     all_counts: bool = False
     """The counts, even if they have more than `MOST_CELLS` cells."""
     marks: bool = False
@@ -54,6 +54,8 @@ class LogSummary:
     marked: Counts | None = None
     """The counts of a long log, with any marks."""
     findings: Findings | None = None
+    stretched: bool = False
+    """In the sample and the marks, very long episodes are cut into stretches."""
 
     @classmethod
     def of(cls, log: Log, wanted: Wanted = Wanted()) -> "LogSummary":
@@ -83,6 +85,7 @@ class LogSummary:
     def sampled(self) -> str:
         """What the sample is, in words."""
         unit = "rows" if self.sample.episode is None else "whole episodes"
+        unit = "stretches of steps, each taken as an episode" if self.stretched else unit
         return (
             f"a random sample of {unit}: {len(self.sample):,} of the log's "
             f"{plural(self.transitions, 'transition')}"
@@ -124,6 +127,7 @@ class Totals:
     """By whether they keep groups whole."""
     counts: list[Counts] = field(default_factory=list)
     findings: Findings | None = None
+    stretched: bool = False
 
     @classmethod
     def of(cls, chunk: Log, gathering: Gathering) -> "Totals":
@@ -131,7 +135,10 @@ class Totals:
         totals, wanted = cls(gathering, len(chunk)), gathering.wanted
         if not len(chunk):
             return totals
-        most = int(min(wanted.rows, wanted.fewer or wanted.rows))
+        totals.findings = Findings.of(chunk) if wanted.findings else None
+        most = int(wanted.rows) * wanted.sampled
+        if most and (stretches := in_stretches(chunk, most)) is not chunk:
+            chunk, totals.stretched = stretches, True
         share = _SPARE * most / gathering.rows
         for by_group in {False, chunk.group is not None}:
             totals.reservoirs[by_group] = Reservoir.of(chunk, most, share, by_group)
@@ -139,12 +146,12 @@ class Totals:
             marks = marks_of(chunk) if wanted.marks else {}
             marks |= {"truncated": chunk.truncated} if gathering.open_ends else {}
             totals.counts = [Counts.of(chunk, marks)]
-        totals.findings = Findings.of(chunk) if wanted.findings else None
         return totals
 
     def add(self, other: "Totals") -> None:
         """Take in more chunks. `gathering` then says what is still of use."""
         self.transitions += other.transitions
+        self.stretched |= other.stretched
         for key, more in other.reservoirs.items():
             self.reservoirs.setdefault(key, replace(more, parts=[])).add(more)
         if other.findings:
@@ -185,9 +192,10 @@ class Totals:
             sample = self.reservoirs[False].sample(problem)
             counts = counts and counts.keeping("truncated")  # the sample cannot judge such groups
         counts = counts and replace(counts, problem=problem)
-        summary = LogSummary(
-            replace(sample, reading=reading), self.transitions, counts, self.findings
-        )
+        sample = replace(sample, reading=reading)
+        if self.stretched and sample.time is None:  # a stretch's steps no longer tell the time
+            sample = replace(sample, time=np.arange(len(sample), dtype=np.float64))
+        summary = LogSummary(sample, self.transitions, counts, self.findings, self.stretched)
         return _ended(summary, layout) if layout and self.gathering.open_ends else summary
 
 

@@ -17,19 +17,19 @@ _TITLE = "Where the policy differs"
 _FEW = 10
 
 
-def differences_section(policy: Policy, whole: LogSummary) -> Section:
+def differences_section(policy: Policy, summary: LogSummary) -> Section:
     """The changed decisions by pair of actions and, where states recur, by state."""
-    action = chances_in(policy, log := whole.moves).argmax(axis=1)
+    action = chances_in(policy, log := summary.moves).argmax(axis=1)
     changed = np.flatnonzero(action[log.source] != log.action)
-    sampled = [f"This is from {whole.sampled()}."] * (not (whole.whole or whole.counts))
+    sampled = [f"This is from {summary.sampled()}."] * (not (summary.whole or summary.counts))
     if not len(changed):
         return Section(_TITLE, ["The policy takes the logged action in every row.", *sampled])
     rows, other = int(log.rows.sum()), int(log.rows[changed].sum())
-    summary = (
+    said = (
         f"The policy would have decided otherwise in {other:,} of {plural(rows, 'row')} "
         f"({other / rows:.1%})."
     )
-    blocks: list[Block] = [summary, *sampled, _by_actions(log, action, changed, policy.reads)]
+    blocks: list[Block] = [said, *sampled, _by_actions(log, action, changed, policy.reads)]
     if np.sum(np.bincount(log.source, log.rows) ** 2) >= 2 * rows:
         blocks += _by_state(policy, log, action)
     return Section(_TITLE, blocks)

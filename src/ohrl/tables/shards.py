@@ -8,6 +8,7 @@ import gzip
 import re
 import shutil
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -38,10 +39,15 @@ _ROW_BYTES = 30
 """A low guess at the length of a row of text."""
 LEAD_BYTES = 1 << 18
 """So much of a text file shows its separator and its header."""
+_BLANK_LINES = 2
 _MOST_BYTES = 1 << 25
 _MOST_GZIP_BYTES, _GZIP_RATIO = 1 << 23, 4
 _NOT_DELIMITED = re.compile(rb"(\xef\xbb\xbf)?\s*([\[{]|```)|\x1f\x8b|BZh")
-_BEFORE_QUOTES = np.frombuffer(b',;\t|\n" \xbf', dtype=np.uint8)
+_BESIDE_QUOTES = np.frombuffer(b',;\t|\r\n"', dtype=np.uint8)
+
+
+class Miscut(Exception):
+    """The parser finds other rows in a shard of the named file than were counted to cut it."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class _Lines:
     """Their bytes."""
     lead: tuple[int, int]
     """The bytes and the rows of the file's top, which is read above every shard."""
+    last: bool
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,8 @@ class Shard:
                 return Table(self.name, read_sheet(self.source, expected), frozenset(expected))
             if self.lines:
                 sheet = _read_lines(self.source, self.lines, self.rows.start, expected)
+                if len(self.rows) and not _fits(sheet, self.rows, self.lines.last):
+                    raise Miscut(self.name)
             else:
                 with _scanned(self.source) as scan:
                     scan = scan.slice(self.rows.start * is_path(self.source), len(self.rows))
@@ -198,24 +207,40 @@ def _text_shards(whole: Shard, size: int) -> list[Shard]:
                 cuts.append((cuts[-1][0] + length, cuts[-1][1] + rows))
     except OSError:  # reading it will say what is wrong
         return [whole]
-    last = cuts[-1][0] + len(block), cuts[-1][1] + block.count(b"\n") + 1
+    if not (rows := _whole_rows(block + b"\n")[1]):
+        return [whole]
+    last = cuts[-1][0] + len(block), cuts[-1][1] + rows
     cuts = [*(cuts[:-1] or cuts), last]  # the last rows stay with others, so that a footer shows
     return [
-        replace(whole, rows=range(one[1], other[1]), lines=_Lines(range(one[0], other[0]), lead))
-        for one, other in pairwise(cuts)
+        replace(whole, rows=range(a[1], b[1]), lines=_Lines(range(a[0], b[0]), lead, b == last))
+        for a, b in pairwise(cuts)
     ]
 
 
 def _whole_rows(block: bytes) -> tuple[int, int]:
-    """The bytes and the number of the whole rows in a block that starts with one."""
+    """The bytes and the number of the whole rows in a block that starts with one.
+
+    None are given if only a parser can tell them: a line may end in a bare CR, or a quotation mark
+    stand elsewhere than at the edge of a cell.
+    """
+    block = block[: block.rfind(b"\n") + 1]
     codes = np.frombuffer(block, dtype=np.uint8)
-    if b'"' in block:
-        quotes = np.flatnonzero(codes == ord('"'))
-        if np.isin(codes[quotes[::2] - 1], _BEFORE_QUOTES)[int(quotes[0] == 0) :].all():
-            ends = np.flatnonzero(codes == ord("\n"))
-            ends = ends[np.searchsorted(quotes, ends) % 2 == 0]  # those within quotes end no row
-            return int(ends.max(initial=-1)) + 1, len(ends)
-    return block.rfind(b"\n") + 1, int(np.count_nonzero(codes == ord("\n")))
+    if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
+        return 0, 0
+    if b'"' not in block:
+        return len(block), int(np.count_nonzero(codes == ord("\n")))
+    quotes, ends = (np.flatnonzero(codes == ord(mark)) for mark in '"\n')
+    opening = quotes[::2][quotes[::2] != len(BOM_UTF8) * block.startswith(BOM_UTF8)]
+    if not np.isin(codes[np.append(opening - 1, quotes[1::2] + 1)], _BESIDE_QUOTES).all():
+        return 0, 0
+    ends = ends[np.searchsorted(quotes, ends) % 2 == 0]  # those within quotes end no row
+    return int(ends.max(initial=-1)) + 1, len(ends)
+
+
+def _fits(sheet: Sheet, counted: range, last: bool) -> bool:
+    """Whether the parser's rows end where the count does, or with a blank line or so before."""
+    end = sheet.rows[-1] if len(sheet.rows) else counted.start
+    return bool(end <= counted.stop and (last or end >= counted.stop - _BLANK_LINES))
 
 
 def _read_lines(path: Path, lines: _Lines, before: int, expected: Collection[str]) -> Sheet:

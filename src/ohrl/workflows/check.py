@@ -95,17 +95,17 @@ def check(
         return Check({"Problem": [*summary(simulator.problem), fits]})
 
 
-def audit(whole: LogSummary, select: bool = True) -> Check:
+def audit(read: LogSummary, select: bool = True) -> Check:
     """The audit of a log that is already read. `select` tests which variables matter."""
-    log, found = whole.sample, whole.findings or Findings.of(whole.sample)
-    moves = whole.counts or (Counts.of(log) if log.problem.space.discrete else log)
+    log, found = read.sample, read.findings or Findings.of(read.sample)
+    moves = read.counts or (Counts.of(log) if log.problem.space.discrete else log)
     chains, breaks = audits.broken_chains(log, found), audits.rule_breaks(log, found)
     contradicted, suggested = _abstractions(moves, log)
     pasted = [pasteable(log.problem, suggested).rstrip()] if suggested else []
     selection = _selection(log) if select else None
     findings = {
         "Problem": summary(log.problem),
-        "What was read": [*audits.contents(log, whole.transitions, found), *_sampled(whole)],
+        "What was read": [*audits.contents(log, read.transitions, found), *_sampled(read)],
         "How episodes end": [*audits.endings(log, found), *chains.sentences],
         "Rules": [*breaks.sentences, *audits.baseline_breaks(moves)],
         "Coverage": audits.coverage(moves, log),
@@ -117,8 +117,8 @@ def audit(whole: LogSummary, select: bool = True) -> Check:
         {heading: sentences for heading, sentences in findings.items() if sentences},
         rows=log.reading.tally.totals["rows"]
         if isinstance(log.reading, ReadReport)
-        else whole.transitions,
-        transitions=whole.transitions,
+        else read.transitions,
+        transitions=read.transitions,
         episodes=found.lengths.total(),
         terminated=found.ended,
         truncated=found.cut,
@@ -130,14 +130,14 @@ def audit(whole: LogSummary, select: bool = True) -> Check:
     )
 
 
-def _sampled(whole: LogSummary) -> list[str]:
+def _sampled(read: LogSummary) -> list[str]:
     """A sentence on the parts of the audit that see only a sample, if any do."""
     parts = (
         "Dynamics and variables"
-        if whole.counts
+        if read.counts
         else "Coverage, dynamics, variables and abstractions"
     )
-    return [] if whole.whole else [f"{parts} are judged on {whole.sampled()}."]
+    return [] if read.whole else [f"{parts} are judged on {read.sampled()}."]
 
 
 def _selection(log: Log) -> "VariableSelection | None":

@@ -22,9 +22,6 @@ from ohrl.workflows.problems import as_log, as_summary, load_problem
 from ohrl.workflows.results import claimed, write_policy
 from ohrl.workflows.simplify import default_rule
 
-_RULE_ROWS = 30_000
-"""Where counts serve and there is no report, a long log's sample is for the short rule alone."""
-
 
 def fit(
     log: Any,
@@ -60,7 +57,7 @@ def fit(
     check_settings(problem, settings, axes)
     with claimed(None if out is None else Path(out), report, overwrite):
         reported = report and out is not None
-        wanted = _wanted(problem, settings, reported)
+        wanted = _wanted(problem, settings, out is not None, reported)
         summary = as_summary(log, problem, wanted, workers)
         if not isinstance(settings.relevance, str):
             from ohrl.learners.ralp.relevance import by_state
@@ -94,13 +91,12 @@ def check_settings(problem: Problem, options: Options, axes: Sequence[str] | Non
         check_axes(problem.space, axes)
 
 
-def _wanted(problem: Problem, options: Options, reported: bool) -> Wanted:
-    """What the learner, and the report if there is one, need of a long log."""
+def _wanted(problem: Problem, options: Options, written: bool, reported: bool) -> Wanted:
+    """What the learner needs of a long log, and the short rule and the report if written."""
     learner = learner_for(options)
     counted = learner.counts_suffice(problem, SAMPLE_ROWS)
     rows = SAMPLE_ROWS if counted or learner.sample_suffices(problem) else inf
-    least = _RULE_ROWS if counted and not reported else None
-    return Wanted(rows, least, all_counts=counted, marks=reported, findings=reported)
+    return Wanted(rows, written or not counted, counted, marks=reported, findings=reported)
 
 
 def learn_summary(summary: LogSummary, options: Options, workers: Workers | None = None) -> Policy:
