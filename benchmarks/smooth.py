@@ -65,13 +65,6 @@ def classics(seeds=SEEDS):
             report(f"{name}, {target[0]}", problem, target[column], seeds)
 
 
-def unbudgeted(seeds=range(3)):
-    start("no budget given")
-    for name, problem in PROBLEMS.items():
-        if name != "LunarLander-v3":
-            report(name, problem, None, seeds)
-
-
 def scored(task, seed):
     """The steps, a score from 0 (random) to 1 (the task's own controller), and the CPU seconds."""
     problem = ohrl.Problem(gamma=task.gamma, state=task.state, actions=task.actions, env=task.make)
@@ -109,5 +102,4 @@ def main(quick: bool = False) -> None:
     classics(SEEDS[: 1 if quick else None])
     if not quick:
         further()
-        unbudgeted()
         speed()
