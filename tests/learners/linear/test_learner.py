@@ -62,7 +62,7 @@ def test_the_default_correction_resists_noise():
         shrink: np.mean([fit(log, shrink=shrink).decide(log.states).action == 2 for log in logs])
         for shrink in (0, "auto")
     }
-    assert right["auto"] > right[0] + 0.15
+    assert right["auto"] > max(right[0] + 0.1, 0.7)
 
 
 def test_one_seed_gives_one_policy():

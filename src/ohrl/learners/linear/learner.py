@@ -1,6 +1,6 @@
 """HS-LSPI's learner for states with numbers, or for any problem that names its features."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -53,7 +53,8 @@ def _regularisation(lspi: LSPI, options: Options) -> Regularisation:
     if not isinstance(options.shrink, str):
         return Regularisation(options.shrink, options.shrink / 100)
     if isinstance(lspi.sums.features, Peaks):
-        return _FOR_PEAKS.times(lspi.samples_per_weight)
+        smoothed = _FOR_PEAKS.times(lspi.samples_per_weight)
+        return replace(smoothed, pull=smoothed.pull + lspi.noise_to_signal())
     return Regularisation(1.0, 0.01)
 
 

@@ -82,6 +82,19 @@ class LSPI:
         """How much evidence a weight has on average."""
         return float(self._count / (np.count_nonzero(self.sums.shares) * self._width))
 
+    def noise_to_signal(self) -> float:
+        """The rewards' variance that the features leave, over that which they explain.
+
+        It is the pull of empirical Bayes, and at most the samples of a weight.
+        """
+        rows, spans = self.sums.rows, zip(self._spans, self.sums.rewards, strict=True)
+        fitted = np.concatenate([rewards @ span for span, rewards in spans])
+        squares, total = rows.weight @ rows.log.reward**2, rows.weight @ rows.log.reward
+        noise = max(squares - fitted @ fitted, 0) / max(self._count - len(fitted), 1)
+        signal = (squares - total**2 / self._count) / self._count - noise
+        least = noise / self.samples_per_weight + 1e-6 * squares / self._count + 1e-300
+        return float(noise / max(signal, least))
+
     def __call__(self, regularisation: Regularisation, most: int) -> Iterate:
         """At most `most` iterations."""
         sums = self.sums
