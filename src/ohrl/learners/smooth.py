@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ohrl.arrays import Floats
 from ohrl.dynamics.behaviour import behaviour_of
 from ohrl.dynamics.factored.stated import check_equations
 from ohrl.dynamics.smooth.fitting import fit_model, obstacle
@@ -15,11 +16,13 @@ from ohrl.policy.network import NetworkValues
 from ohrl.policy.policy import Policy
 
 FEW_VARIABLES = 12
-_FEWEST_ROWS, _PROBED_ROWS = 20, 5_000
+_FEWEST_ROWS, _ROWS_FOR_TREES, _PROBED_ROWS = 20, 3_000, 5_000
 _DRAFT = 1 / 4
 """The share of the planning that a draft gets."""
 _PREDICTABLE = 0.5
-"""The share of the next numbers' variance, on average, that the present ones must explain."""
+"""The share of the next numbers' variance, on average, that the present ones must explain. If they
+explain less of every change, steps are mostly noise, and trees may do better.
+"""
 
 
 def suits_numbers(log: Log, options: Options) -> str | None:
@@ -28,21 +31,31 @@ def suits_numbers(log: Log, options: Options) -> str | None:
         return None
     if log.problem.equations.parents or check_equations(log).variables:
         return "the problem states its dynamics"
-    if len(log.problem.space.observed) <= FEW_VARIABLES and _explained(log) >= _PREDICTABLE:
-        return "the variables are few, and each state predicts the next in held-out steps"
-    return None
+    if len(log.problem.space.observed) > FEW_VARIABLES:
+        return None
+    values, changes = _explained(log)
+    if not len(values) or values.mean() < _PREDICTABLE:
+        return None
+    if len(log) >= _ROWS_FOR_TREES and changes.max() < _PREDICTABLE:
+        from ohrl.learners.contest import trees_predict_better
+
+        if trees_predict_better(log):
+            return None
+    return "the variables are few, and a smooth model predicts held-out steps well"
 
 
-def _explained(log: Log) -> float:
-    """The held-out R² of each next number that varies, by a linear fit; their mean."""
+def _explained(log: Log) -> tuple[Floats, Floats]:
+    """By a linear fit, the held-out R² of each next number that varies, and of its change."""
     log = thinned(log[log.discount > 0], _PROBED_ROWS, 0)
-    after = log.states[log.target][:, np.array(log.problem.space.sizes) == 0]
-    after, held = after[:, np.ptp(after, axis=0) > 0], folds(log, 4, 0) == 0
-    before = log.states[log.source] - log.states[log.source].mean(axis=0)
-    terms = np.c_[before / (before.std(axis=0) + 1e-300), np.ones(len(log))]
-    error = after[held] - terms[held] @ np.linalg.lstsq(terms[~held], after[~held])[0]
-    explained = (1 - np.mean(error**2, axis=0) / after.var(axis=0)).clip(0)
-    return float(explained.mean()) if len(explained) else 0.0
+    before, after, held = log.states[log.source], log.states[log.target], folds(log, 4, 0) == 0
+    terms = np.c_[before, log.action] - np.r_[before.mean(axis=0), 0]
+    terms = np.c_[terms / np.where(spread := terms.std(axis=0), spread, 1), np.ones(len(log))]
+    varied = (np.array(log.problem.space.sizes) == 0) & (np.ptp(after, axis=0) > 0)
+    after, change = after[:, varied], (after - before)[:, varied]
+    misses = after[held] - terms[held] @ np.linalg.lstsq(terms[~held], after[~held])[0]
+    error = np.mean(misses**2, axis=0) / after.var(axis=0)
+    moved = change.var(axis=0) / after.var(axis=0)
+    return (1 - error).clip(0), 1 - (error + 1e-12) / (moved + 1e-12)
 
 
 def fit_numbers(log: Log, options: Options) -> Policy:
@@ -62,5 +75,7 @@ def fit_numbers(log: Log, options: Options) -> Policy:
         model.stated,
         float(planner.worst),
     )
-    shown, inhibited = {"model": model_rows(model), "draft": options.draft}, options.inhibited
-    return Policy(log.problem, values, logged, inhibited=inhibited, notes=notes, fitted=shown)
+    shown = {"model": model_rows(model)} | ({"draft": True} if options.draft else {})
+    return Policy(
+        log.problem, values, logged, inhibited=options.inhibited, notes=notes, fitted=shown
+    )

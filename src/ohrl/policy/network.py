@@ -22,7 +22,7 @@ _DENSITY = Layout("density", "centres", "counts")
 _LOGGED = Layout("logged", "states", "taken", "offered", terminal="final")
 _REST = Layout("network", "known", "bounds", "stated", pessimistic_value="cautious")
 _NEAR = 1e-7
-"""A state with a smaller pseudo-count is beyond the log."""
+"""An action with a smaller pseudo-count in a state is beyond the log."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class NetworkValues:
             self._block(part) for part in np.split(states, range(_BLOCK, len(states), _BLOCK))
         ]
         q, near = (np.concatenate(part) for part in zip(*blocks, strict=True))
-        backed = ((near.sum(axis=1) > _NEAR) | self.stated)[:, None] & self.known
+        backed = ((near > _NEAR) | self.stated) & self.known
         samples = np.where(backed, np.maximum(near.round(), 1), 0)
         logged, place = self.logged, self.logged.places(states)
         return Estimates(

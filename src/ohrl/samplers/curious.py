@@ -1,10 +1,10 @@
 """The directed sampler for states that hold numbers.
 
-Method: after a few steps by the `baseline`, or polled ones, fit a model, and plan in it with a
-bonus for what few samples back. Follow that policy, with a share of polled actions, until the
-samples have grown by a third; then carry on from the same model and policy. An action that has
-never been taken comes first. Every allowed action keeps a positive probability, which is recorded
-exactly.
+Method: after a few polled steps, or an effective horizon of the `baseline`'s, fit a model, and plan
+in it with `Optimism`. Follow that policy, with a share of polled actions, until the samples have
+grown by a third; then carry on from the same model and policy, or afresh if a long search has found
+nothing. An action that has never been taken comes first. Every allowed action keeps a positive
+probability, which is recorded exactly.
 Stopping rule, if the walk allows it: some steps have done better than others; the later half of the
 samples fell where the earlier half had; and the earlier half's model gives the optimistic policy
 nearly the value that today's does, as it roughly did at the last look. An optimistic policy that
@@ -52,6 +52,8 @@ _HORIZONS, _SHORTEST = 5, 200
 def curious(walk: Walk, rng: np.random.Generator) -> None:
     """Take the samples that a model of the dynamics lacks most."""
     explorer, due, problem = _Curiosity(walk.log(), rng), _FIRST, walk.problem
+    if problem.baseline is not None:
+        due = int(np.clip(effective_horizon(problem), _FIRST, max(_FIRST, walk.left / 2)))
     longest = problem.horizon or max(_HORIZONS * effective_horizon(problem), _SHORTEST)
     for taken, state in enumerate(walk, len(walk.log())):
         if taken >= due and 2 * walk.left >= _LEAST_STAGE:
@@ -78,7 +80,7 @@ def curious(walk: Walk, rng: np.random.Generator) -> None:
         notes.warning(explorer.doubt())
 
 
-class _Stage(NamedTuple):
+class _Look(NamedTuple):
     """The model of the first so many samples."""
 
     samples: int
@@ -93,7 +95,7 @@ class _Curiosity:
 
     def __init__(self, log: Log, rng: np.random.Generator) -> None:
         self._problem: Problem = log.problem
-        self._rng, self._stages = rng, list[_Stage]()
+        self._rng, self._looks = rng, list[_Look]()
         self._disagreement, self._novelty = np.inf, 1.0
         self.untried = np.bincount(log.action, minlength=len(log.problem.actions)) == 0
 
@@ -101,7 +103,7 @@ class _Curiosity:
         """The actions that are equally worth taking; none if it has no preference."""
         allowed, (problem, here) = state.availability.allowed, self._problem.encode([state.values])
         actions = np.arange(len(problem.actions))
-        if not self._stages:
+        if not self._looks:
             usual = -1 if problem.baseline is None else problem.equations.baseline_actions(here)
             return np.asarray(allowed[0] & (actions == usual))
         if (untried := allowed[0] & self.untried).any():
@@ -110,7 +112,9 @@ class _Curiosity:
 
     def learn(self, log: Log) -> None:
         """Fit the model to a longer log, and improve the policy in it."""
-        earlier, share = self._stages[-1].model if self._stages else None, _PLANNING
+        stuck = len(log) >= _LEAST_TO_STOP and not has_signal(log)  # perhaps in a local optimum
+        earlier = self._looks[-1].model if self._looks and not stuck else None
+        share = _PLANNING
         model = replace(fit_model(log, self._rng, earlier=earlier)[0], by_action=False)
         if earlier and earlier.density.encoding.like(model.density.encoding):
             self._planner.move_to(model)
@@ -119,13 +123,13 @@ class _Curiosity:
         self._planner.optimism = Optimism.of(log)
         self._planner.improve(share, settle=False)
         self._problem, self._policy = log.problem, self._planner.greedy()
-        self._stages.append(_Stage(len(log), model))
+        self._looks.append(_Look(len(log), model))
 
     def settled(self, log: Log) -> bool:
         """Whether more samples are unlikely to help."""
         now, earlier = (
-            self._stages[-1].model,
-            [s for s in self._stages if 2 * s.samples <= len(log)],
+            self._looks[-1].model,
+            [s for s in self._looks if 2 * s.samples <= len(log)],
         )
         before, self._disagreement = self._disagreement, np.inf
         if not earlier or not has_signal(log) or _GROWTH * len(log) < _LEAST_TO_STOP:
@@ -155,9 +159,9 @@ def _novelty(model: SmoothModel, later: Log) -> float:
     """How new some later steps are to a model, from 0 to 1.
 
     That is their mean of 1 / (1 + n) or, if it is more, the share of their losses that came from
-    strange endings.
+    novel endings.
     """
     before, loss = later.states[later.source], (later.reward.mean() - later.reward).clip(0)
-    strange = model.strangeness(before[later.terminated]) @ loss[later.terminated]
+    novel = model.ending_novelty(before[later.terminated]) @ loss[later.terminated]
     new = np.mean(1 / (1 + model.density(before).sum(axis=1)))
-    return float(max(new, strange / (loss.sum() + 1e-300)))
+    return float(max(new, novel / (loss.sum() + 1e-300)))

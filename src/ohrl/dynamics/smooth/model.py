@@ -101,7 +101,7 @@ class SmoothModel(DynamicsModel):
         """The actions of which it can speak."""
         return np.asarray(self.density.counts.any(axis=0) | self.stated)
 
-    def strangeness(self, states: States) -> Singles:
+    def ending_novelty(self, states: States) -> Singles:
         """The chance that no logged ending was like one from each state. Any of them may be."""
         return np.asarray(
             np.exp(-self.endings(states).sum(axis=1) - _ALIKE * self.endings.counts.sum())
@@ -185,7 +185,10 @@ class _DrawnStep:
                 table.record(self._rows, np.nan_to_num(self.after), relevant)
             value = self._value(column, states[:, j], model.bounds[:, j])
             self.after[:, j] = np.where(relevant[:, j], value, states[:, j])
-        model.surface.project(self.after)
+        if len(model.surface.forms):
+            moved = model.surface.project(self.after.copy()).clip(*model.bounds)
+            on = relevant & np.isin(range(len(problem.space)), model.surface.variables)
+            self.after = np.where(on, moved, self.after)
         self._filled = np.where(np.isfinite(self.after), self.after, states)
         table.record(self._rows, self._filled, relevant)
 

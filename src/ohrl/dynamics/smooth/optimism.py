@@ -18,7 +18,7 @@ from ohrl.logs.log import Log
 from ohrl.logs.rewards import has_signal
 
 _FAINT, _PLENTY = 1e-10, 100
-"""The bonus is a typical reward at the first count, and fades out past the second."""
+"""The counts at which the bonus would reach a typical reward, and past which it fades out."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Optimism:
 
     typical: float
     """The rewards' mean size; about their mean, unless an ending may cut them short."""
-    few: float
+    half_count: float
     """The pseudo-count at which half the paths halt."""
-    halted: float
+    halted_value: float
     """What those are worth."""
 
     @classmethod
@@ -42,11 +42,13 @@ class Optimism:
         return cls(typical, few, hoped * effective_horizon(log.problem))
 
     def rewards(self, model: SmoothModel, found: Successors) -> Floats:
-        """With the bonus. A strange ending may pay the most that any ending has paid or cost."""
-        reward = found.reward + self.typical * _bonus(found.samples, self.few)
+        """With the bonus. A novel ending may pay the most that any ending has paid or cost."""
+        reward = found.reward + self.typical * _bonus(found.samples, self.half_count)
         if last := model.results.get(LAST_REWARD):
             ended, most = found.terminated, np.abs(last.logged).max()
-            reward[ended] += (most - found.reward[ended]) * model.strangeness(found.before[ended])
+            reward[ended] += (most - found.reward[ended]) * model.ending_novelty(
+                found.before[ended]
+            )
         return reward
 
 

@@ -38,11 +38,14 @@ _TEMPERATURE, _RANDOM = 0.5, 0.05
 """That of the softmax, in typical advantages; and the share of random actions, which
 makes the policy keep a margin from any cliff."""
 _CLOSE = 0.3
+"""Actions are close if none lies farther from their mean than this share of a mean advantage."""
 _FROM_STARTS, _JITTER = 0.3, 0.1
 """The share of the paths that begin in a logged start; and how many standard deviations from a
 logged state the others do."""
 _LONGEST = 200
 """A path lasts as long as the effective horizon on average, and at most this long."""
+_FADING = 0.9
+"""The paths follow the `baseline` at first, with a chance that each round multiplies by this."""
 _MOST_ACTIONS = 6
 
 
@@ -69,7 +72,7 @@ class ActorCritic:
         self.actor = Network.random(inputs, len(model.known), self._rng)
         self.level, self.scale, self.unit = 0.0, 0.0, 0.0
         """V is `level` + `scale` × the critic's output, and A is `unit` × the actor's."""
-        self.worst = 0.0
+        self.worst, self._guidance = 0.0, float(model.problem.baseline is not None)
         self.optimism: Optimism | None = None
         self._rewards, self._temperature = np.zeros(2), 1.0
         self.move_to(model)
@@ -96,9 +99,10 @@ class ActorCritic:
     def improve(self, share: float = 1.0, settle: bool = True) -> None:
         """Run a share of the usual rounds. Unless it is to `settle`, the learning rate stays up."""
         if self.optimism and not self.scale:
-            self.level = self.optimism.halted
+            self.level = self.optimism.halted_value
         length = np.clip(self.model.density.counts.sum() / _SHORT_LOG, 1, 9)
         for done in range(rounds := round(share * ROUNDS * length**0.5)):
+            self._guidance *= _FADING
             seeds = self._seeds(_PATHS * _STEPS).reshape(_STEPS, _PATHS, -1)
             visits = _Visit(*map(np.array, zip(*map(self._visit, seeds), strict=True)))
             live, returns = np.asarray(visits.asked.any(axis=2)), visits.value.copy()
@@ -129,6 +133,7 @@ class ActorCritic:
         q = found.total(found.probability * backup, asked.shape)
         asked = found.total(found.probability, asked.shape) > 0
         policy = (1 - _RANDOM) * _softmax(preference, asked) + _RANDOM * _softmax(0 * q, asked)
+        policy = self._guided(policy, states, asked) if self._guidance > _RANDOM else policy
         taken = (policy / rng.exponential(size=asked.shape)).argmax(axis=1)
 
         drawn = found.drawn(rng.random(_PATHS))
@@ -141,17 +146,25 @@ class ActorCritic:
         value = (policy * q).sum(axis=1)
         return _Visit(x, asked, (q - value[:, None]) * asked, value, trace, reached)
 
+    def _guided(self, policy: Floats, states: States, asked: Bools) -> Floats:
+        """The policy, blended with the `baseline` where that names an asked action."""
+        usual = self.model.problem.equations.baseline_actions(states)[:, None]
+        followed = self._guidance * (asked & (usual == np.arange(asked.shape[1])))
+        return np.asarray(followed + (1 - followed.sum(axis=1, keepdims=True)) * policy)
+
     def _backups(self, found: Successors) -> tuple[Floats, Floats, Floats]:
         """For each outcome: r + γ V(s′) with caution or optimism, V(s′), and its chance to halt."""
-        hopes, (least, most) = self.optimism, self._rewards
-        reward = hopes.rewards(self.model, found) if hopes else found.reward
+        optimism, (least, most) = self.optimism, self._rewards
+        reward = optimism.rewards(self.model, found) if optimism else found.reward
         self._rewards = np.array([found.reward.min(initial=least), reward.max(initial=most)])
         output = self.critic(self._encoding(found.after))[:, 0].astype(np.float64)
         following = (self.level + self.scale * output).clip(*self.bounds)
-        epsilon = hopes.few if hopes else FEW
+        epsilon = optimism.half_count if optimism else FEW
         onward, halting = self._gamma * ~found.terminated, epsilon / (epsilon + found.samples)
         backup = reward + onward * following
-        halted = reward + onward * hopes.halted if hopes else backup.clip(None, self.worst)
+        halted = (
+            reward + onward * optimism.halted_value if optimism else backup.clip(None, self.worst)
+        )
         return backup + halting * (halted - backup), following, halting
 
     def _standardised(self, returns: Floats, advantage: Floats) -> tuple[Singles, Singles]:

@@ -27,15 +27,17 @@ class Surface:
 
     @classmethod
     def of(cls, states: States, variables: Ints) -> "Surface":
-        """The surface of these variables. Few states show none."""
-        states = states[:: len(states) // _MOST_ROWS + 1]
-        values = states[:, variables := variables[np.ptp(states[:, variables], axis=0) > 0]]
+        """The surface of those variables that take enough distinct values to show one."""
+        states, count = states[:: len(states) // _MOST_ROWS + 1], len(variables)
+        least = _ROWS_A_TERM * (count + 1) * (count + 2) // 2
+        variables = np.array([j for j in variables if len(np.unique(states[:, j])) >= least], int)
+        values = states[:, variables]
         centre, spread = values.mean(axis=0), values.std(axis=0)
         z = np.c_[np.ones(len(values)), (values - centre) / spread]
         first, second = np.triu_indices(z.shape[1])
         terms = z[:, first] * z[:, second]
         squares, vectors = np.linalg.eigh(terms.T @ terms / len(z))
-        vanishing = (squares < _VANISHING**2) & (len(z) >= _ROWS_A_TERM * len(first))
+        vanishing = squares < _VANISHING**2
         forms = np.zeros((vanishing.sum(), z.shape[1], z.shape[1]))
         forms[:, first, second] = vectors.T[vanishing] / 2
         return cls(variables, centre, spread, forms + forms.mT)
