@@ -20,14 +20,34 @@ SEEDS = range(3)
 AIMS = {name: target[0] for name, target in TARGETS.items()} | {"LunarLander-v3": 200}
 FIRST_TEST = 2_500
 
-DQN_KEYS = ["learning_rate", "batch_size", "buffer_size", "learning_starts", "gamma", "target_update_interval", "train_freq", "gradient_steps", "exploration_fraction", "exploration_final_eps"]
+DQN_KEYS = [
+    "learning_rate",
+    "batch_size",
+    "buffer_size",
+    "learning_starts",
+    "gamma",
+    "target_update_interval",
+    "train_freq",
+    "gradient_steps",
+    "exploration_fraction",
+    "exploration_final_eps",
+]
 DQN_SETTINGS = {  # the steps, and then those keys
     "CartPole-v1": (50_000, 2.3e-3, 64, 100_000, 1_000, 0.99, 10, 256, 128, 0.16, 0.04),
     "MountainCar-v0": (120_000, 4e-3, 128, 10_000, 1_000, 0.98, 600, 16, 8, 0.2, 0.07),
     "Acrobot-v1": (100_000, 6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1),
     "LunarLander-v3": (100_000, 6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1),
 }
-PPO_KEYS = ["n_steps", "batch_size", "gae_lambda", "gamma", "n_epochs", "ent_coef", "learning_rate", "clip_range"]
+PPO_KEYS = [
+    "n_steps",
+    "batch_size",
+    "gae_lambda",
+    "gamma",
+    "n_epochs",
+    "ent_coef",
+    "learning_rate",
+    "clip_range",
+]
 PPO_SETTINGS = {  # the steps, the copies of the task, whether to normalise, and then those keys
     "CartPole-v1": (1e5, 8, False, 32, 256, 0.8, 0.98, 20, 0, lambda p: p / 1e3, lambda p: p / 5),
     "MountainCar-v0": (1e6, 16, True, 16, 64, 0.98, 0.99, 4, 0, 3e-4, 0.2),

@@ -29,7 +29,8 @@ def trees_predict_better(log: Log) -> bool:
     going_on = log[~log.terminated]
     if _beaten(going_on, going_on.reward, regress(_inputs(going_on), going_on.reward).mean):
         return True
-    return _beaten(log, log.terminated * 1.0, expit(classify(_inputs(log), log.terminated).mean))
+    chance = expit(classify(_inputs(log), log.terminated).mean)
+    return _beaten(log, log.terminated.astype(np.float64), chance)
 
 
 def _inputs(log: Log) -> Singles:

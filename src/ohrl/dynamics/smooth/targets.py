@@ -208,7 +208,7 @@ def _jumps(x: Singles, y: Floats, fit: Fit, start: Floats | None) -> tuple[Float
     jump, mean = np.zeros(len(y)), fit.mean.copy()
     if not (out := _outlying(y - mean, y)).any():
         return jump, fit
-    out |= (far := _outlying(y - np.median(y), y)) & (far.mean() < _RARE)
+    out |= (far := _outlying(y - np.median(y), y, _OUTLYING / 2)) & (far.mean() < _RARE)
     for _ in range(_ROUNDS):
         fit = regress(x[~out], y[~out], start, rough=True)
         mean[~out], mean[out], start = fit.mean, fit.process(x[out]).mean, fit.process.scales
@@ -218,7 +218,7 @@ def _jumps(x: Singles, y: Floats, fit: Fit, start: Floats | None) -> tuple[Float
     return jump, fit
 
 
-def _outlying(errors: Floats, y: Floats) -> Bools:
+def _outlying(errors: Floats, y: Floats, times: float = _OUTLYING) -> Bools:
     """Whether each error is large beside both the robust deviation of the errors and that of y."""
     typical = 1.48 * np.median(np.abs(errors))
-    return np.asarray(np.abs(errors) > max(_OUTLYING * typical, _SLIGHT * y.std()))
+    return np.asarray(np.abs(errors) > max(times * typical, _SLIGHT * y.std()))
