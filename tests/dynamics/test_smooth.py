@@ -1,5 +1,7 @@
 """The model of states with numbers, against the functions that made its samples."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -9,9 +11,12 @@ from scipy.special import expit
 import ohrl
 from ohrl.dynamics.smooth import process
 from ohrl.dynamics.smooth.fitting import fit_model
+from ohrl.dynamics.smooth.model import FEW
 from ohrl.dynamics.smooth.network import Network
+from ohrl.dynamics.smooth.optimism import Optimism
 from ohrl.dynamics.smooth.returns import mean_returns
 from ohrl.dynamics.smooth.summary import model_rows
+from ohrl.dynamics.smooth.surface import Surface
 from ohrl.dynamics.smooth.targets import Choice, Number
 from ohrl.logs.log import Log
 
@@ -74,6 +79,16 @@ def test_labels_are_drawn_with_their_chances():
     )
 
 
+def test_states_are_projected_onto_a_circle_and_otherwise_left_alone():
+    angle, free, _ = points(500, 3).T.astype(float)
+    states = np.c_[np.cos(angle), np.sin(angle), free, np.arange(500) < 2]
+    surface = Surface.of(states, np.arange(4))
+    found = surface.project(states[::-1] * [1.05, 1.05, 1, 1])
+    assert len(surface.forms) == 1
+    assert np.hypot(*found.T[:2]) == pytest.approx(1, abs=0.01)
+    assert found[:, 2:] == pytest.approx(states[::-1, 2:], abs=1e-4)
+
+
 def test_a_network_learns_a_product():
     x, network = points(256, 2), Network.random(2, 1, np.random.default_rng(0))
     y = x[:, :1] * x[:, 1:]
@@ -125,7 +140,7 @@ def test_a_mixed_state_is_learned_variable_by_variable():
     assert found.after.mean(axis=0) == pytest.approx([3, 0.5, 1], abs=0.15)
     assert found.after[:, 0].std() == pytest.approx(12**-0.5, rel=0.2)
     assert outcomes(model, [5, 1, 1], 2).after[:, 2].mean() < 0.1
-    assert (rows["wind"]["parents"], rows["the reward"]["parents"], notes) == (
+    assert (rows["wind"]["parents"], rows["reward"]["parents"], notes) == (
         ["wind"],
         ["level"],
         [],
@@ -167,3 +182,24 @@ def test_noise_that_depends_on_the_action_leaves_an_untried_one_unknown():
     dynamics = {"level": LEVEL, "wind": "wind / 2", "valve": VALVE}
     log = tank(dynamics=dynamics, noise={"rain": ["action"]}, reward="-level")
     assert fitted(log[log.action < 2])[0].known.tolist() == [True, True, False]
+
+
+def test_an_action_has_no_samples_where_it_was_never_taken():
+    log = tank(600)
+    log = log[(log.action != 1) | (log.states[log.source, 0] > 7)]
+    model = fitted(log)[0]
+    low, high = (outcomes(model, [level, 0, 1], 1).samples.mean() for level in (0, 8))
+    assert low < FEW < 1 < min(high, outcomes(model, [0, 0, 1], 0).samples.mean())
+
+
+def test_an_ending_far_from_the_logged_ones_is_hoped_to_pay():
+    log = tank(terminal="level < -1")
+    log = log[log.states[log.target, 0] > -1]
+    fell = log.states[log.target, 0] > 8
+    log = replace(log, terminated=fell, reward=np.where(fell, -20, log.reward))
+    model, optimism = fitted(log)[0], Optimism.of(log)
+    known, new = outcomes(model, [8.4, 0, 0], 0), outcomes(model, [0, 0, 1], 1)
+    assert set(new.reward[new.terminated].round()) == {-20}
+    hoped = [optimism.rewards(model, found)[found.terminated].mean() for found in (known, new)]
+    assert hoped[0] < -5
+    assert hoped[1] == pytest.approx(-20 + 40 * np.exp(-fell.sum() / 30), abs=2)

@@ -7,6 +7,7 @@ import pytest
 
 import ohrl
 from ohrl.dynamics.smooth import planner
+from ohrl.dynamics.smooth.fitting import fit_model
 from ohrl.learners.auto import choose
 from ohrl.logs.log import Log
 from ohrl.policy.policy import FALLBACK
@@ -118,3 +119,26 @@ def test_a_log_that_it_cannot_model_is_refused_and_auto_looks_elsewhere():
 
 def test_check_names_a_wrong_equation_for_a_number():
     assert "[dynamics] x is set aside" in str(ohrl.check(line(dynamics={"x": "x + 1"})))
+
+
+def test_a_noisy_log_goes_to_trees_only_if_they_predict_its_rewards_better():
+    rng, rows = np.random.default_rng(0), np.arange(3_000)
+    x, action = rng.normal(size=(3_000, 2)), rng.integers(2, size=3_000)
+    problem = ohrl.Problem(gamma=0.9, state={"x": "number", "y": "number"}, actions=[0, 1])
+    states = np.vstack([x, 0.9 * x + 0.4 * rng.normal(size=x.shape)])
+    chosen = []
+    for effect in x[:, 0], np.floor(2 * x[:, 0]) % 2 * 3:
+        reward = action * effect + rng.normal(size=3_000)
+        log = Log.of(
+            problem, states, source=rows, target=3_000 + rows, action=action, reward=reward
+        )
+        chosen.append(choose(log, ohrl.Options())[0])
+    assert chosen == ["model", "trees"]
+
+
+def test_planning_starts_from_the_baseline():
+    model = fit_model(line(baseline="1", gamma=0.9), np.random.default_rng(0))[0]
+    guided = planner.ActorCritic(model)
+    before = guided._states.mean()
+    guided.improve(1 / planner.ROUNDS)
+    assert guided._states.mean() > before + 1

@@ -11,6 +11,9 @@ from ohrl.arrays import Bools, Floats, Ints, States, spans, sum_by
 from ohrl.errors import InputError
 from ohrl.problem.problem import Availability, Problem
 
+MOST_GAMMA = 0.999
+"""The discount that approximate planners use where nothing else keeps the values finite."""
+
 
 class TooLarge(InputError):
     """A model has more states or outcomes than may be listed."""

@@ -4,10 +4,10 @@ import numpy as np
 
 from ohrl.arrays import Floats
 from ohrl.dynamics.behaviour import behaviour_of
-from ohrl.dynamics.factored.stated import check_equations
 from ohrl.dynamics.smooth.fitting import fit_model, obstacle
 from ohrl.dynamics.smooth.planner import ActorCritic
 from ohrl.dynamics.smooth.summary import model_rows
+from ohrl.dynamics.stated import check_equations
 from ohrl.logs.folds import folds, thinned
 from ohrl.logs.log import Log
 from ohrl.options import Options

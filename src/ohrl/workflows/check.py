@@ -9,8 +9,8 @@ from ohrl.abstraction.relevance import find_abstractions
 from ohrl.abstraction.suggest import pasteable, suggest
 from ohrl.arrays import Bools, Ints
 from ohrl.dynamics.factored.fitting import Steps, can_model
-from ohrl.dynamics.factored.stated import check_equations
 from ohrl.dynamics.factored.summary import dynamics_lines
+from ohrl.dynamics.stated import check_equations
 from ohrl.files import PathLike
 from ohrl.learners.trees.suits import suits
 from ohrl.logs import audit as audits

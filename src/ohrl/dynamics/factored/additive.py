@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 from ohrl.arrays import Bools, Floats, Ints, States
 from ohrl.dynamics.factored.inputs import Tests
 from ohrl.dynamics.factored.model import FactoredModel, Outcomes
+from ohrl.dynamics.model import MOST_GAMMA
 from ohrl.problem.problem import Problem
 
-MOST_GAMMA = 0.999
 _DRAWS, _ROLLOUT = 4, 20
 """The outcomes drawn for a pair, and the steps from a logged state in which states are found."""
 _ROUNDS = 2

@@ -5,18 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
+from ohrl.abstraction import dependence
+from ohrl.abstraction.guard import FALSE_ALARMS
 from ohrl.abstraction.relevance import Abstractions, find_abstractions
 from ohrl.abstraction.steps import censored
 from ohrl.arrays import Floats, Ints, group, sum_by
 from ohrl.dynamics.factored import reward
 from ohrl.dynamics.factored.coverage import Coverage
 from ohrl.dynamics.factored.estimation import ConditionalFit
-from ohrl.dynamics.factored.inputs import Columns, hashed, pair_keys
+from ohrl.dynamics.factored.inputs import Columns, Inputs, hashed, pair_keys
 from ohrl.dynamics.factored.model import FactoredModel
 from ohrl.dynamics.factored.reward import RewardStructure
 from ohrl.dynamics.factored.splines import Means
-from ohrl.dynamics.factored.stated import check_equations, code_noise, describe_step, other_parent
 from ohrl.dynamics.factored.tree import Target
+from ohrl.dynamics.stated import check_equations, code_noise, noise_in_use, parents_refuted
 from ohrl.logs.counts import Counts
 from ohrl.logs.log import Log
 from ohrl.logs.rewards import sample_weights
@@ -66,8 +68,7 @@ class Steps:
         self.abstractions, _, contradictions = find_abstractions(Counts.of(log), abstract, earlier)
         self.statements = check_equations(log)
         self._contradictions = [c.describe(problem) for c in contradictions]
-        revealed = [] if log.noise is None else log.noise.get_columns()
-        noise = {c.name: code_noise(c) for c in revealed if c.name in self._noise_in_use()}
+        noise = {c.name: code_noise(c) for c in noise_in_use(log)}
         self.columns = columns = Columns(problem, {k: coded[0] for k, coded in noise.items()})
         availability = problem.availability(log.states, log.offered())
         self._relevance = self.abstractions.relevance(problem, availability)
@@ -92,12 +93,6 @@ class Steps:
     def notes(self) -> list[str]:
         """A sentence on each thing that the problem says and the log contradicts."""
         return self._contradictions + self.statements.objections
-
-    def _noise_in_use(self) -> set[str]:
-        """The noise that an equation reads, even one set aside, or that a list of parents names."""
-        equations = self.log.problem.equations
-        read = equations.reads(list(equations.next), reward=True)
-        return read.union(*equations.parents.values())
 
     def _families(self) -> list[Family]:
         """Each quantity to learn, with its possible parents: noise, next values, the ending."""
@@ -139,12 +134,9 @@ class Steps:
         parents, others = family.parents[named], family.parents[~named]
         target, rows = family.target, family.steps
         inputs, count = self.inputs[rows], self.count[rows]
-        if shown := other_parent(self.columns, inputs, count, target.column, parents, others):
-            where = describe_step(self.log, int(self._first[rows[shown[1]]]))
-            self.statements.objections.append(
-                f"{place} is set aside and learned: at {where} and elsewhere, "
-                f"it also depends on {shown[0]!r}"
-            )
+        if shown := _other_parent(self.columns, inputs, count, target.column, parents, others):
+            row, reason = int(self._first[rows[shown[1]]]), f"it also depends on {shown[0]!r}"
+            self.statements.objections.append(parents_refuted(self.log, place, row, reason))
             return family
         own = target.own if target.own in parents else -1
         return Family(Target(target.column, own, target.size, target.ordered), parents, rows)
@@ -221,3 +213,19 @@ class Steps:
         model = self.model()
         coverage = Coverage.of(self.log, self.columns, self.weight, self.keys(model), model.stated)
         return replace(model, coverage=coverage)
+
+
+def _other_parent(
+    columns: Columns, inputs: Inputs, count: Floats, target: int, parents: Ints, others: Ints
+) -> tuple[str, int] | None:
+    """An input that the target depends on besides its stated parents, and a row that shows it."""
+    stratum = group(hashed(inputs[:, parents], np.ones(len(parents), dtype=bool)))[1]
+    value, whole = inputs[:, target].astype(np.int64), np.ceil(count).astype(np.int64)
+    factors = inputs[:, others].T.astype(np.int64)
+    tests = [dependence.of_outcomes(stratum, x - x.min(), value, whole) for x in factors]
+    level = FALSE_ALARMS / max(len(tests), 1) / len(columns.state)
+    if not tests or tests[best := int(np.argmin([test.p for test in tests]))].p >= level:
+        return None
+    rows = np.flatnonzero(stratum == tests[best].stratum)
+    rarest = np.bincount(value[rows], count[rows])[value[rows]].argmin()
+    return columns.names[others[best]], int(rows[rarest])

@@ -8,20 +8,20 @@ import numpy as np
 
 from ohrl.abstraction.relevance import find_abstractions
 from ohrl.arrays import Bools, Floats, Ints
-from ohrl.dynamics.factored.stated import check_equations, code_noise, describe_step
 from ohrl.dynamics.smooth.density import Density
 from ohrl.dynamics.smooth.inputs import Encoding
 from ohrl.dynamics.smooth.model import ENDING, LAST_REWARD, REWARD, Learned, SmoothModel
 from ohrl.dynamics.smooth.surface import Surface
 from ohrl.dynamics.smooth.table import StepTable
 from ohrl.dynamics.smooth.targets import MOST_CLASSIFIERS, Choice, Number
+from ohrl.dynamics.stated import check_equations, code_noise, noise_in_use, parents_refuted
 from ohrl.errors import InputError
 from ohrl.logs.folds import thinned
 from ohrl.logs.log import Log
 
 MOST_ROWS = 30_000
 """A longer log is thinned to about so many transitions."""
-MOST_VARIABLES = 40
+MOST_MIXED_VARIABLES = 40
 _REACH = 10
 """A number strays no farther from its logged range than so many times that range."""
 _SIGNIFICANT, _NOTABLE = 4.0, 0.05
@@ -31,7 +31,7 @@ _SIGNIFICANT, _NOTABLE = 4.0, 0.05
 def obstacle(log: Log) -> str:
     """Why the log cannot be modelled, or nothing."""
     reasons = {
-        f"at most {MOST_VARIABLES} variables": len(log.problem.space) > MOST_VARIABLES,
+        f"at most {MOST_MIXED_VARIABLES} variables": len(log.problem.space) > MOST_MIXED_VARIABLES,
         "every number to be known": np.isnan(log.states).any(),
         "steps of equal length": log.duration is not None,
         "samples of equal weight": log.weight is not None and np.ptp(log.weight) > 0,
@@ -91,7 +91,7 @@ class _Learning:
     """A log as the rows of a `StepTable`, from which each part of the model is learned."""
 
     def __init__(self, log: Log, relevant: Bools, earlier: SmoothModel | None) -> None:
-        self._log, self._relevant, equations = log, relevant, log.problem.equations
+        self._log, self._relevant = log, relevant
         self._earlier: dict[Any, Learned] = (
             {**earlier.columns, **earlier.results} if earlier else {}
         )
@@ -99,10 +99,7 @@ class _Learning:
         """Parts with the same inputs share them, so that a step computes them once."""
         self.statements = stated = check_equations(log)
         self.notes = list(stated.objections)
-        used = equations.reads(list(equations.next), equations.reward is not None)
-        used = used.union(*equations.parents.values())
-        revealed = [] if log.noise is None else log.noise.get_columns()
-        self._noise = [c for c in revealed if c.name in used and c.count()]
+        self._noise = [column for column in noise_in_use(log) if column.count()]
         noise = {c.name: code_noise(c.fill_null(c.drop_nulls().mode().min())) for c in self._noise}
         self.table = table = StepTable(log.problem, {k: coded[0] for k, coded in noise.items()})
         self._rows = table.opening(log.states[log.source], log.action, relevant)
@@ -143,10 +140,9 @@ class _Learning:
         stated = self._column(column, inputs[named], rows)
         if not _better(free, stated):
             return stated
-        worst = np.flatnonzero(rows)[np.argmax(stated.errors - free.errors)]
+        worst = int(np.flatnonzero(rows)[np.argmax(stated.errors - free.errors)])
         self.notes.append(
-            f"{place} is set aside and learned: at {describe_step(self._log, int(worst))} and "
-            "elsewhere, other inputs predict it better"
+            parents_refuted(self._log, place, worst, "other inputs predict it better")
         )
         return free
 

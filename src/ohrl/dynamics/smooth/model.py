@@ -25,7 +25,7 @@ from ohrl.dynamics.smooth.table import StepTable
 from ohrl.dynamics.smooth.targets import Choice, Number
 from ohrl.problem.problem import Availability, Problem
 
-REWARD, LAST_REWARD, ENDING = "the reward", "the reward at an ending", "the ending"
+REWARD, LAST_REWARD, ENDING = "reward", "reward at an ending", "ending"
 FEW = 0.002
 """An outcome with fewer samples behind it lies beyond the log."""
 _NEGLIGIBLE = 1e-4

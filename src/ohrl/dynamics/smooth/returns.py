@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ohrl.arrays import Bools, Floats, Ints, States, sum_by
-from ohrl.dynamics.factored.additive import MOST_GAMMA
+from ohrl.dynamics.model import MOST_GAMMA
 from ohrl.dynamics.smooth.model import SmoothModel
 from ohrl.problem.problem import Problem
 

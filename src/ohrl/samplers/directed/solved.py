@@ -7,9 +7,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ohrl.arrays import Bools, Floats, Ints, States, group, sum_by
-from ohrl.dynamics.factored.additive import MOST_GAMMA, AdditiveQ, plan_additively, visited_states
+from ohrl.dynamics.factored.additive import AdditiveQ, plan_additively, visited_states
 from ohrl.dynamics.factored.listing import Listing
 from ohrl.dynamics.factored.model import FactoredModel
+from ohrl.dynamics.model import MOST_GAMMA
 from ohrl.dynamics.reachable import ReachableModel, reachable_model
 from ohrl.logs.log import Log
 from ohrl.model.chain import policy_values

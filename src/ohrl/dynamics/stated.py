@@ -1,7 +1,6 @@
 """Checking what the problem states against a log. A statement that fails is set aside.
 
-An equation fails on a single row that it gets wrong. A list of parents fails if, among the rows
-that agree on those parents, the value depends on another input, by the guard's own test.
+An equation fails on a single row that it gets wrong. Each model tests the lists of parents itself.
 """
 
 from dataclasses import dataclass, field
@@ -10,17 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ohrl.abstraction import dependence
-from ohrl.abstraction.guard import FALSE_ALARMS
 from ohrl.arrays import Bools, Floats, Ints, States, group
-from ohrl.dynamics.factored.estimation import MOST_OFFSETS
-from ohrl.dynamics.factored.inputs import Columns, Inputs, hashed
 from ohrl.errors import listed
 from ohrl.logs.log import Log
 from ohrl.words import number, plural
 
 REWARD_TOLERANCE = 1e-4
 """How far a reward may lie from its equation, as a share of the largest reward."""
+_MOST_NOISE_VALUES = 256
 
 
 @dataclass
@@ -122,26 +118,22 @@ def describe_step(log: Log, row: int) -> str:
 
 def code_noise(values: pl.Series) -> tuple[list[Any], Ints]:
     """The distinct values in order, and each row's. Too many numbers are rounded to quantiles."""
-    if values.dtype.is_numeric() and values.n_unique() > MOST_OFFSETS:
+    if values.dtype.is_numeric() and values.n_unique() > _MOST_NOISE_VALUES:
         ordered, rank = values.drop_nulls().sort(), values.rank("min") - 1
-        width = len(ordered) / MOST_OFFSETS
+        width = len(ordered) / _MOST_NOISE_VALUES
         values = ordered.gather((((rank / width).floor() + 0.5) * width).cast(pl.Int64))
     codes = values.rank("dense").fill_null(0).to_numpy().astype(np.int64)
     first, place = group(codes)
     return values[first].to_list(), place
 
 
-def other_parent(
-    columns: Columns, inputs: Inputs, count: Floats, target: int, parents: Ints, others: Ints
-) -> tuple[str, int] | None:
-    """An input that the target depends on besides its stated parents, and a row that shows it."""
-    stratum = group(hashed(inputs[:, parents], np.ones(len(parents), dtype=bool)))[1]
-    value, whole = inputs[:, target].astype(np.int64), np.ceil(count).astype(np.int64)
-    factors = inputs[:, others].T.astype(np.int64)
-    tests = [dependence.of_outcomes(stratum, x - x.min(), value, whole) for x in factors]
-    level = FALSE_ALARMS / max(len(tests), 1) / len(columns.state)
-    if not tests or tests[best := int(np.argmin([test.p for test in tests]))].p >= level:
-        return None
-    rows = np.flatnonzero(stratum == tests[best].stratum)
-    rarest = np.bincount(value[rows], count[rows])[value[rows]].argmin()
-    return columns.names[others[best]], int(rows[rarest])
+def noise_in_use(log: Log) -> list[pl.Series]:
+    """The logged noise that any equation reads, even one set aside, or that is named a parent."""
+    equations = log.problem.equations
+    used = equations.reads(list(equations.next), reward=True).union(*equations.parents.values())
+    return [] if log.noise is None else [column for column in log.noise if column.name in used]
+
+
+def parents_refuted(log: Log, place: str, row: int, reason: str) -> str:
+    """The note that sets the list of parents at `place` aside, quoting a row."""
+    return f"{place} is set aside and learned: at {describe_step(log, row)} and elsewhere, {reason}"
