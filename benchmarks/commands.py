@@ -15,7 +15,7 @@ COMMANDS = [
     "check accounts.csv --problem accounts.toml",
     "fit accounts.csv --problem accounts.toml --out out --no-report",
     "fit labels.csv --problem labels.toml --out labels --no-report",
-    "simplify out/policy.npz accounts.csv",
+    "simplify out/policy.npz accounts.csv --problem accounts.toml",
     "act out/policy.npz accounts.csv --all",
     "solve model.csv --gamma 0.99",
     "solve model.csv --horizon 50",
