@@ -431,8 +431,9 @@ def test_many_small_files_read_as_their_one_table_and_keep_their_row_numbers(sav
         ohrl.read_log(files, task)
 
 
-def test_small_files_keep_their_own_decimal_marks(save):
-    texts = ["2,5;x;1.200\n3;x;950\n", "2;x;1.25\n3;x;7\n"]
+@pytest.mark.parametrize("first", ["2;x;1.200\n3;x;950\n", "2,5;x;1200\n3;x;950\n"])
+def test_small_files_keep_their_own_decimal_marks(save, first):
+    texts = [first, "2.5;x;1.25\n3;x;7\n"]
     files = [save("s;action;reward\n" + text, f"{i}.csv") for i, text in enumerate(texts)]
     log = ohrl.read_log(files, problem("number", ends="terminal"))
     assert log.reward.tolist() == [1200, 950, 1.25, 7]

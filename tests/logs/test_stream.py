@@ -297,6 +297,23 @@ def test_workers_change_nothing(tmp_path):
     assert alone.rewards.mean.tolist() == shared.rewards.mean.tolist()
 
 
+@pytest.mark.parametrize("short", ["0.csv", "3.csv"])
+def test_unlike_small_files_are_read_alike_whole_and_in_parts(tmp_path, short):
+    def write(name, episode, days, rewards):
+        rows = [f"{episode};{day};A;0;x;{rewards[day % 2]}\n" for day in days]
+        (tmp_path / name).write_text("episode;day;s;n;action;reward\n" + "".join(rows))
+
+    days = [*range(20), *range(30, 50)]
+    write("1.csv", 1, days, ["1.200", "950"])
+    write("2.csv", 2, days, ["2.5", "3.25"])
+    write(short, 3, [3], ["1", "1"])
+    log = ohrl.read_log(tmp_path, task := problem(ends="cut"))
+    assert (len(log), log.reward.max()) == (76, 1200)
+    counts = count_logs(tmp_path, task)
+    assert cells(counts) == cells(Counts.of(log))
+    assert counts.rewards.high.max() == 1200
+
+
 def changed(name, value):
     row = pl.int_range(pl.len()) == 100
     return pl.when(row).then(pl.lit(value)).otherwise(name).alias(name)

@@ -101,6 +101,12 @@ def test_pairs_may_have_any_actions_and_leave_states_terminal():
     assert solved.rows() == [(0, -1, 3), (1, None, 0)]
 
 
+def test_an_infeasible_pair_may_have_no_probabilities():
+    rows = [[(0.5, 0.5), (0, 1)], [(0, 1), (np.nan, np.nan)]]
+    solved = ohrl.solve(([[5, 10], [-1, -np.inf]], rows), 0.95)
+    assert solved["value"].to_list() == pytest.approx([-60 / 7, -20])
+
+
 def test_the_users_matrix_is_left_as_it_was():
     rows = csr_array(([0.333, 0.333, 0.333, 0, 1], [1, 0, 1, 0, 1], [0, 3, 5]))
     values = ohrl.solve(([1, 0], rows, [0, 1], [0, 0]), 0.9)["value"]

@@ -34,10 +34,10 @@ class Head:
     """Whether the reward comes from columns of its own, and not from the state and action."""
 
     @classmethod
-    def of(cls, fields: Fields, earlier: "Head | None" = None) -> "Head":
+    def of(cls, fields: Fields, guide: "Head | None" = None) -> "Head":
         """The head of a table. Raises if an unused column may change what its rows mean."""
         table, columns = fields.table, fields.by_key()
-        guessed, start = check_unmapped(fields, earlier.guessed if earlier else None), None
+        guessed, start = check_unmapped(fields, guide.guessed if guide else None), None
         shown = columns | {key: table.frame[name] for key, name in guessed.items()}
         if len(table) and "episode" in columns:
             time = str(shown["time"][0]) if "time" in shown else ""
@@ -82,6 +82,8 @@ class LogLayout:
         _refuse_copies([head for head in heads if len(head.cells)])
         guesses = [head.guessed.items() for head in heads if len(head.cells)] or [{}.items()]
         guessed = dict(set(guesses[0]).intersection(*guesses))
+        if clock := max(heads, key=lambda head: len(head.cells)).guessed.get("time"):
+            guessed["time"] = clock  # a short table may be unable to show it
         numbering = _numbering(heads) if "episode" in first.columns else range(len(heads))
         names = tuple(head.name for head in heads)
         shown = first.masked_actions, first.logged_reward

@@ -34,9 +34,9 @@ from ohrl.logs.read_rows import read_rows
 from ohrl.logs.rows import Rows
 from ohrl.logs.stages import check_stages, stage_table
 from ohrl.logs.tally import FATES, Tally
-from ohrl.logs.unmapped import FEWEST_UNRELATED, SINGLE_DECISIONS
+from ohrl.logs.unmapped import FEWEST_UNRELATED, HEAD_ROWS, SINGLE_DECISIONS
 from ohrl.problem.problem import Problem
-from ohrl.tables.numbers import has_commas
+from ohrl.tables.numbers import may_mark_thousands
 from ohrl.tables.sources import Source, names_of, sources
 from ohrl.tables.table import Table, read_table
 from ohrl.words import plural
@@ -86,14 +86,14 @@ def linked(reader: Reader, rows: Rows) -> Log:
 def _read_rows(parts: list[Source], problem: Problem) -> tuple[Reader, Rows]:
     """The reader and all the rows. The cells, which take the most memory, are not kept."""
     tables = [_fields(*named, problem) for named in zip(parts, names_of(parts), strict=True)]
-    heads: list[Head] = []
-    for fields in tables:
-        heads.append(Head.of(fields, next((head for head in heads if len(head.cells)), None)))
+    longest = max(tables, key=lambda fields: min(len(fields.table), HEAD_ROWS))
+    guide = Head.of(longest)
+    heads = [guide if fields is longest else Head.of(fields, guide) for fields in tables]
     layout = LogLayout.of(heads, problem.horizon)
     if len(tables) > 1 and uses_other_rows(tables[0].problem):
         return _coded({0: _used_columns(tables, layout)}, problem, layout)
     if len(stacks := _stacks(tables, layout)) < len(tables):
-        with suppress(InputError):  # each file may yet make sense by itself
+        with suppress(InputError):  # files may differ in their decimal mark or currency
             return _coded(stacks, problem, layout)
     return _coded(dict(enumerate(tables)), problem, layout)
 
@@ -122,15 +122,14 @@ def _fields(source: Source, name: str, problem: Problem) -> Fields:
     return Fields(table, problem.replace(log={"noise": dict.fromkeys(problem.noise, "")}))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Stacked(Table):
     """Several of a log's tables as one. Its rows are numbered from the first one's file."""
 
-    layout: LogLayout | None = None
-    file: int = 0
+    layout: LogLayout
+    file: int
 
     def where(self, row: int) -> str:
-        assert self.layout is not None
         return self.layout.where(row_ids(self, self.file)[row])
 
 
@@ -139,7 +138,7 @@ def _stacked(parts: Sequence[Fields], frame: pl.DataFrame, layout: LogLayout, fi
     first = parts[0].table
     rows = np.concatenate([row_ids(part.table, i) for i, part in enumerate(parts)])
     sheet = replace(first.sheet, frame=frame, rows=rows)
-    table = _Stacked(first.name, sheet, first.expected, layout, file)
+    table = _Stacked(first.name, sheet, first.expected, layout=layout, file=file)
     return Fields(table, parts[0].problem, layout.numbering)
 
 
@@ -159,18 +158,18 @@ def _stacks(parts: Sequence[Fields], layout: LogLayout) -> dict[int, Fields]:
         sheet = parts[file].table.sheet
         if len(parts) == 1 or len(sheet.rows) > _SMALL_TABLE or sheet.errors:
             return file
-        commas = sheet.separator not in (None, ",") and has_commas(sheet.frame)
-        return sheet.frame.columns, sheet.frame.dtypes, sheet.separator, commas
+        return sheet.frame.columns, sheet.frame.dtypes, sheet.separator
 
-    stacks = {}
+    tables = dict(enumerate(parts))
     for _, run in groupby(range(len(parts)), style):
-        file, *others = run
-        stacks[file] = parts[file]
-        if others:
-            alike = parts[file : others[-1] + 1]
-            frame = pl.concat([part.table.frame for part in alike], rechunk=True)
-            stacks[file] = _stacked(alike, frame, layout, file)
-    return stacks
+        first, *others = run
+        alike = parts[first : first + 1 + len(others)]
+        frame = pl.concat([part.table.frame for part in alike], rechunk=bool(others))
+        if others and not may_mark_thousands(frame, alike[0].table.sheet.separator):
+            tables[first] = _stacked(alike, frame, layout, first)
+            for file in others:
+                del tables[file]
+    return tables
 
 
 def reader_for(problem: Problem, layout: LogLayout, labels: Sequence[Undeclared]) -> Reader:

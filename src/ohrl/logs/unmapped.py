@@ -27,20 +27,20 @@ FEWEST_UNRELATED = 10
 SINGLE_DECISIONS = "If each row is a decision of its own, write horizon = 1 above the first [table]"
 
 
-def check_unmapped(fields: Fields, earlier: Mapping[str, str] | None = None) -> dict[str, str]:
+def check_unmapped(fields: Fields, guide: Mapping[str, str] | None = None) -> dict[str, str]:
     """Ask about the columns that could change the transitions; return the others, by field.
 
-    `earlier` is the result for another table of the log. All must have the same clock, or none.
+    `guide` is the result for the log's longest table, which decides the clock for all.
     """
     _refuse_leaks(fields)
     used = set(map(name_key, fields.table.expected))
     spare = [name for name in fields.table.frame.columns if name_key(name) not in used]
     simple = [name for name in spare if cells.is_simple(fields.table.frame[name])]
     ids = list(dict.fromkeys([*named_as("episode", simple), *filter(is_id, simple)]))
-    if earlier is None:
+    if guide is None:
         clock = _clock(fields.table, simple) if fields.lacks("time") else None
     else:
-        clock = earlier["time"] if earlier.get("time") in simple else None
+        clock = guide["time"] if guide.get("time") in simple else None
     if fields.problem.horizon != 1:
         questions = [*_episodes(fields, ids), *_endings(fields, simple), *_next(fields, spare)]
         if questions:

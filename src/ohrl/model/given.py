@@ -41,12 +41,13 @@ def checked(
     0.333 does, and is then scaled to 1. `where` names the place of an entry of the matrix.
     """
     mdp, rows = given.mdp, given.mdp.transition
-    if not (least := rows.data.min(initial=1)) >= 0:
-        entry = int(np.argmin(rows.data >= 0))
-        pair = given.describe(int(np.searchsorted(rows.indptr, entry, "right")) - 1)
-        fault = "negative" if rows.data[entry] < 0 else "NaN"
-        raise InputError(f"{where(entry)}: a probability of {pair} is {fault}")
     mass, feasible = _totals(rows), mdp.reward > -np.inf
+    if not (least := rows.data.min(initial=1)) >= 0:
+        pairs = entry_rows(rows)
+        if len(faulty := np.flatnonzero(~(rows.data >= 0) & feasible[pairs])):
+            pair = given.describe(pairs[entry := faulty[0]])
+            fault = "negative" if rows.data[entry] < 0 else "NaN"
+            raise InputError(f"{where(int(entry))}: a probability of {pair} is {fault}")
     if (wrong := _total_is_off(rows, mass, feasible)).any():
         first = int(np.argmax(wrong))
         raise InputError(
@@ -63,7 +64,7 @@ def checked(
         mdp, mass = mdp.take(np.flatnonzero(feasible)), mass[feasible]
     if (miss := max(mass.max() - 1, 1 - mass.min())) > _FLOAT_ERROR:
         notes.warning(f"rounded probabilities miss 1 by up to {miss:.2g}, and are scaled to it")
-    if miss > ROUNDING or not least or not mdp.transition.has_canonical_format:
+    if miss > ROUNDING or not least > 0 or not mdp.transition.has_canonical_format:
         rows = mdp.transition.copy()  # it may be the user's own
         rows.data /= np.repeat(mass, np.diff(rows.indptr))
         rows.sum_duplicates()
@@ -74,17 +75,17 @@ def checked(
 
 def mean_rewards(rows: csr_array, reward: Floats) -> Floats:
     """Each row's mean of its entries' rewards; −inf if that has a chance, or is all it has."""
-    pair, size, barred = _pairs(rows), rows.shape[0], np.isneginf(reward)
+    pair, size, barred = entry_rows(rows), rows.shape[0], np.isneginf(reward)
     mass = _totals(rows)
     mean = sum_by(
         pair, rows.data / np.where(mass, mass, 1)[pair] * np.where(barred, 0, reward), size
     )
     if barred.any():
-        mean[pair[barred & ((rows.data > 0) | (mass[pair] == 0))]] = -np.inf
+        mean[pair[barred & ((rows.data > 0) | ~(mass[pair] > 0))]] = -np.inf
     return mean
 
 
-def _pairs(rows: csr_array) -> Ints:
+def entry_rows(rows: csr_array) -> Ints:
     """The row of each entry."""
     return np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
 
@@ -99,7 +100,7 @@ def _total_is_off(rows: csr_array, mass: Floats, feasible: Bools) -> Bools:
     """Where a feasible row's total is further from 1 than rounding to its last decimal explains."""
     if not (off := (np.abs(mass - 1) > _FLOAT_ERROR) & feasible).any():
         return off
-    unit, pair = np.ones(len(mass)), _pairs(rows)
+    unit, pair = np.ones(len(mass)), entry_rows(rows)
     for decimals in range(2, 8):  # a single decimal, as in 0.3 + 0.3 + 0.3, is not rounding
         unit[unit == 1] = 10.0**-decimals
         unit[pair[~np.isclose(np.round(rows.data, decimals), rows.data, rtol=0, atol=1e-12)]] = 1

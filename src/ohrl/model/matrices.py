@@ -17,7 +17,7 @@ from scipy.sparse import csr_array, issparse, vstack
 
 from ohrl.arrays import Floats, Ints, group
 from ohrl.errors import InputError, at
-from ohrl.model.given import LabelledModel, checked, mean_rewards
+from ohrl.model.given import LabelledModel, checked, entry_rows, mean_rewards
 from ohrl.model.mdp import MDP
 from ohrl.tables.formats import is_path, read_arrays
 
@@ -41,7 +41,7 @@ def read_matrices(source: Any) -> LabelledModel | None:
     ):
         return None
     try:
-        given = _by_pair(*source) if len(source) == 4 else _by_action(*map(_Stack.of, source))
+        given = _by_pair(*source) if len(source) == 4 else _by_action(*map(_Array.of, source))
     except (TypeError, ValueError, IndexError) as error:
         raise InputError(f"the matrices do not fit together ({error}); {_LAYOUTS}") from error
     if not (finite := given.mdp.reward < np.inf).all():
@@ -50,14 +50,14 @@ def read_matrices(source: Any) -> LabelledModel | None:
     return checked(given, lambda _: "the matrices")
 
 
-class _Stack(NamedTuple):
+class _Array(NamedTuple):
     """An array, or a list of sparse matrices. With three axes, the first two are merged."""
 
     shape: tuple[int, ...]
     rows: Any
 
     @classmethod
-    def of(cls, given: Any) -> "_Stack":
+    def of(cls, given: Any) -> "_Array":
         if not issparse(given) and any(map(issparse, given)):
             (shape,) = {matrix.shape for matrix in given}
             return cls((len(given), *shape), csr_array(vstack(list(map(csr_array, given)))))
@@ -65,7 +65,7 @@ class _Stack(NamedTuple):
         return cls(array.shape, array.reshape(-1, array.shape[2]) if array.ndim == 3 else array)
 
 
-def _by_action(first: _Stack, second: _Stack) -> LabelledModel:
+def _by_action(first: _Array, second: _Array) -> LabelledModel:
     """The model in which every state has every action."""
     transition, reward = (first, second) if len(first.shape) == 3 else (second, first)
     if len(transition.shape) != 3:
@@ -121,9 +121,8 @@ def _pair_rewards(reward: Any, rows: csr_array) -> Floats:
     if np.shape(reward) != rows.shape:
         return _dense(reward).reshape(rows.shape[0])
     each = csr_array(reward, dtype=np.float64)
-    pair = np.repeat(np.arange(rows.shape[0]), lengths := np.diff(rows.indptr))
-    mean = mean_rewards(rows, _dense(each[pair, rows.indices]))
-    return np.where(lengths, mean, each.sum(axis=1))  # −inf may bar a row without entries
+    mean = mean_rewards(rows, _dense(each[entry_rows(rows), rows.indices]))
+    return np.where(np.diff(rows.indptr), mean, each.sum(axis=1))  # −inf may bar an empty row
 
 
 def _dense(matrix: Any) -> Floats:

@@ -114,7 +114,7 @@ class Scope:
     `columns` gives each column's type, `labels` the values of those whose values are declared,
     `define` named expressions, and `parameters` constants. Only in a `sequential` scope, whose
     table has the columns `EPISODE` and `ORDER`, may `LEAD` and `LAG` read other rows. In the
-    `gappy` columns NaN may stand for NULL, and in the `spelled` ones other text for their labels.
+    `nan_columns` NaN may stand for NULL, and in the `spelled` ones other text for their labels.
     """
 
     columns: Mapping[str, pl.DataType | None]
@@ -123,9 +123,9 @@ class Scope:
     parameters: Mapping[str, Label] = field(default_factory=dict)
     sequential: bool = False
     verbatim: bool = False
-    gappy: frozenset[str] = frozenset()
+    nan_columns: frozenset[str] = frozenset()
     spelled: Mapping[str, Labels] = field(default_factory=dict)
-    asserted: bool = True
+    null_is_false: bool = True
     """Whether only AND and OR stand above the term, so that false does as well as NULL."""
 
     def compile(self, text: str) -> pl.Expr:
@@ -169,7 +169,7 @@ class Scope:
         if node.form == "name":
             return self._name(node, within)
         joins = node.form == "group" or (node.form == "logic" and node.parts[0] != "not")
-        if (self.gappy or self.spelled) and self.asserted and not joins:
+        if (self.nan_columns or self.spelled) and self.null_is_false and not joins:
             return self._false_for_other_text(self._false_for_nan(node, within), node)
         if node.form == "call" and node.parts[0] not in FUNCTIONS:
             raise unknown("function", node.parts[0], sorted(FUNCTIONS))
@@ -194,9 +194,9 @@ class Scope:
         nodes = [part for part in node.parts if isinstance(part, SyntaxNode)]
         first, *others = [part for part in nodes if part.form != "literal"] or nodes or [node]
         plain = node.form in ("comparison", "between", "in") and first.form == "name"
-        if others or not plain or first.value not in self.gappy:
-            return replace(self, asserted=False)._term(node, within)
-        test = replace(self, gappy=frozenset(), asserted=False)._term(node, within)
+        if others or not plain or first.value not in self.nan_columns:
+            return replace(self, null_is_false=False)._term(node, within)
+        test = replace(self, nan_columns=frozenset(), null_is_false=False)._term(node, within)
         column = quoted(first.value)
         bounded = any(a == column and b in _BOUNDING for a, b in pairwise(test.tokens))
         return test if bounded else _joined(test, "and", column, *_IS_A_NUMBER)
@@ -271,7 +271,7 @@ class Scope:
         bare = node.parts and name not in self.columns  # perhaps a word of SQL, as in extract(year…
         temporal = (dtype := self.columns.get(name)) is not None and dtype.is_temporal()
         token, labels = name if bare else quoted(name), self.labels.get(name)
-        if name in self.gappy:
+        if name in self.nan_columns:
             return _Term(["case", "when", token, *_IS_A_NUMBER, "then", token, "end"], False)
         return _Term([token], constant=False, temporal=temporal, name=name, labels=labels)
 

@@ -86,12 +86,12 @@ def _written(
     problem: Problem, text: Label, parameters: Mapping[str, Label], spelled: Mapping[str, Labels]
 ) -> str:
     """A condition that holds where it does for ohrl, even if NaN stands for an unknown number."""
-    gappy = frozenset(
+    nan_columns = frozenset(
         v.name
         for v in problem.space
         if v.type == "number" or (None in v.labels and v.labels.series.dtype.is_numeric())
     )
-    scope = replace(problem.scope, parameters=parameters, gappy=gappy, spelled=spelled)
+    scope = replace(problem.scope, parameters=parameters, nan_columns=nan_columns, spelled=spelled)
     return scope.written_out(spelling(text))
 
 

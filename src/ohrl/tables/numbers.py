@@ -16,6 +16,7 @@ from ohrl.arrays import Bools, Floats
 from ohrl.tables.cells import distinct, is_text, missing, plain, refuse, sample, truths
 
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}\s?%?$"
+_HOLDS_EITHER = r"(^|[^\d.,:])[1-9]\d{0,2}[.,]\d{3}([^\d.,]|$)"
 MONTH = r"^((19|20)\d\d\.\d\d?|\d\d?\.(19|20)\d\d)$"
 _CODES = (
     "usd|eur|gbp|jpy|cny|rmb|chf|cad|aud|nzd|inr|brl|mxn|sek|nok|dkk|pln|czk|huf|rub|try|zar|krw|"
@@ -55,9 +56,13 @@ class Dialect:
         return cls(separator or ",", shown.pop() if len(shown) == 1 else None)
 
 
-def has_commas(frame: pl.DataFrame) -> bool:
-    """Whether any text has a comma between digits, which may be its decimal mark."""
-    return any(c.str.contains(r"\d,\d").any() for c in frame if c.dtype == pl.String)
+def may_mark_thousands(frame: pl.DataFrame, separator: str | None) -> bool:
+    """Whether the table has a cell such as `1.200`, whose meaning the other cells may change."""
+    texts = [column for column in frame if column.dtype == pl.String]
+    doubtful = [column.filter(column.str.contains(_HOLDS_EITHER)) for column in texts]
+    if separator not in (None, ",") or any(c.str.contains(r"\d,\d").any() for c in texts):
+        return any(map(len, doubtful))
+    return any(column.cast(pl.Float64, strict=False).has_nulls() for column in doubtful)
 
 
 FileDialect: TypeAlias = Callable[[], Dialect]

@@ -66,8 +66,9 @@ def require_no_edited_tables(folder: Path, names: Iterable[str]) -> None:
     Release 0.1.0 kept no hashes, so there an unedited report vouches for the tables.
     """
     require_no_edits(folder, [_REPORT])
-    recorded = _recorded(folder)
-    for name in names if recorded or not (folder / _REPORT).is_file() else ():
+    if not (recorded := _recorded(folder)) and (folder / _REPORT).is_file():
+        return
+    for name in names:
         if (contents := _contents(folder / name)) and _hash(contents) != recorded.get(name):
             raise _edited(folder / name)
 
