@@ -193,7 +193,7 @@ LAYOUTS = {
 """For each, how the log's rows and the problem differ from Taxi's."""
 
 
-def streaming(rows, layouts, commands=("fit --no-report",), suffix="parquet"):
+def streaming(rows, layouts, commands=("fit without `out`",), suffix="parquet"):
     """For each layout and command: the CPU seconds of a group-by and of ohrl, and its peak MB."""
     with TemporaryDirectory() as folder:
         for name in layouts:
@@ -236,7 +236,7 @@ def _fit(log, problem, out, **options):
 
 
 COMMANDS = {
-    "fit --no-report": lambda log, problem, out: _fit(log, problem, None),
+    "fit without `out`": lambda log, problem, out: _fit(log, problem, None),
     "fit": _fit,
     "check": lambda log, problem, out: ohrl.check(log, problem).transitions,
     "evaluate": lambda log, problem, out: (

@@ -10,6 +10,7 @@ from ohrl import InputError, Problem
 from ohrl.logs import stream, survey
 from ohrl.logs.counts import Counts
 from ohrl.logs.findings import Findings
+from ohrl.logs.sampling import Reservoir
 from ohrl.logs.summary import LogSummary, Wanted
 from ohrl.parallel import Workers
 
@@ -196,6 +197,13 @@ def test_text_whose_rows_only_a_parser_can_tell_is_read_as_a_whole_is(tmp_path, 
     (path := tmp_path / "log.csv").write_text(spoil(text), newline="")
     found, log = streamed(path, problem(), wanted=Wanted()).sample, ohrl.read_log(path, problem())
     assert found.frame().equals(log.frame()) and list(found.row) == list(log.row)
+
+
+@pytest.mark.parametrize("most", [0, 40])
+def test_a_sample_keeps_no_chunk_alive(most):
+    chunk = ohrl.read_log(steps(0), problem())
+    (part,) = Reservoir.of(chunk, most, 0.5, by_group=False).parts
+    assert part.reward.base is None and len(part) < len(chunk)
 
 
 def test_a_frame_is_cut_into_shards_too():

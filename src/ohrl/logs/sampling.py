@@ -65,8 +65,8 @@ class Reservoir:
     @classmethod
     def of(cls, chunk: Log, most: int, share: float, by_group: bool) -> "Reservoir":
         """A chunk's episodes that may be in the sample, which is at most this share of the log."""
-        if not most:
-            return cls(most, by_group, [_compact(chunk[:0])])
+        if not most:  # a slice would be a view, which keeps the whole chunk
+            return cls(most, by_group, [_compact(chunk[np.arange(0)])])
         starts, lengths = episode_spans(chunk)
         draws, highest = _draws(chunk, starts, by_group), min(int(share * 2**64), 2**64 - 1)
         kept = np.flatnonzero(draws <= (highest if by_group else max(highest, draws.min())))
