@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 
 import ohrl
 from ohrl.policy.file import VERSION
+from ohrl.registry import ACTION_VALUES
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -16,9 +17,14 @@ def named(path):
     return f"{path.parent.name}/{path.name}"
 
 
-def test_every_earlier_format_has_its_fixtures():
-    for version in range(1, VERSION):
+def test_every_format_has_its_fixtures():
+    for version in range(1, VERSION + 1):
         assert (FIXTURES / f"format-{version}" / "tabular.npz").exists()
+
+
+def test_the_present_format_has_a_fixture_of_every_kind_of_policy():
+    paths = FIXTURES.glob(f"format-{VERSION}/*.npz")
+    assert {ohrl.load_policy(path).values.kind for path in paths} == set(ACTION_VALUES)
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*/*.npz")), ids=named)
