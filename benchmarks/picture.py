@@ -9,7 +9,7 @@ from ohrl.pages.plots import COLOURS, GREY, figure, plain_ticks
 from ohrl.research.comparison_page import band
 
 METHODS = {
-    "directed": ("ohrl", 5000),
+    "directed": ("ohrl", 2000),
     "hs-lspi": ("HS-LSPI, as published", 10_000),
     "maxq-tuned": ("MAXQ, tuned", 50_000),
     "q-learning-tuned": ("Q-learning, tuned", 200_000),
