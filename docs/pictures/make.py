@@ -27,7 +27,11 @@ OFFERS = "fit customers.csv --problem customers.toml --out offers"
 RACE = "compare taxi --methods hs-lspi maxq-tuned q-learning-tuned --samples 20000 --seeds 3"
 PICTURES = {  # the command, whether to show the report's opening, and the sections to show
     "inventory": (FIRST, True, ["Learning curve", "Model"]),
-    "cartpole": ("run cart.toml --samples 200 --episodes 5 --out cart", True, ["Value and action"]),
+    "cartpole": (
+        "run cart.toml --samples 200 --episodes 5 --axes angle spin --out cart",
+        True,
+        ["Value and action"],
+    ),
     "verdict": (OFFERS, True, ["The policy in short"]),
     "gains": (OFFERS, False, ["Where the policy differs", "The gains"]),
     "race": (f"{RACE} --out race", False, ["Learning curves"]),
