@@ -2,9 +2,9 @@
 
 Method: after a few polled steps, or an effective horizon of the `baseline`'s, fit a model, and plan
 in it with `Optimism`. Follow that policy, with a share of polled actions, until the samples have
-grown by a third; then carry on from the same model and policy, or afresh if a long search has found
-nothing. An action that has never been taken comes first. Every allowed action keeps a positive
-probability, which is recorded exactly.
+grown by a third; then carry on from the same model and policy, or afresh while no step has done
+better than another, so that a search cannot stay in a local optimum. An action that has never been
+taken comes first. Every allowed action keeps a positive probability, which is recorded exactly.
 Stopping rule, if the walk allows it: some steps have done better than others; the later half of the
 samples fell where the earlier half had; and the earlier half's model gives the optimistic policy
 nearly the value that today's does, as it roughly did at the last look. An optimistic policy that
@@ -112,8 +112,7 @@ class _Curiosity:
 
     def learn(self, log: Log) -> None:
         """Fit the model to a longer log, and improve the policy in it."""
-        stuck = len(log) >= _LEAST_TO_STOP and not has_signal(log)  # perhaps in a local optimum
-        earlier = self._looks[-1].model if self._looks and not stuck else None
+        earlier = self._looks[-1].model if self._looks and has_signal(log) else None
         share = _PLANNING
         model = replace(fit_model(log, self._rng, earlier=earlier)[0], by_action=False)
         if earlier and earlier.density.encoding.like(model.density.encoding):
