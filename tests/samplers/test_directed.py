@@ -119,6 +119,15 @@ def test_the_chance_of_a_hidden_prize_falls_with_its_distance_and_its_tries():
     assert plan.hidden_prize(1) == pytest.approx(0.9**2 * 0.7**2, rel=0.05)
 
 
+def test_a_plan_that_leaves_out_the_start_rules_out_no_prize():
+    steps = Steps(log := log_of(["A,x,0,B", "B,x,0,B", "B,x,1,END"] * 30))
+    found = [
+        OptimisticPlan(solved.SolvedModel.of(steps.model(), log, log.states[seeds]), steps)
+        for seeds in (log.source, log.source[1:2])
+    ]
+    assert [round(plan.hidden_prize(1), 3) for plan in found] == [0, 1]
+
+
 def test_it_keeps_trying_the_loser_of_a_close_race():
     arms = Table(1, 2, lambda s, a: [(0.5, -1, a + 30), (0.5, -1, a - 30)])
     for seed in range(3):
