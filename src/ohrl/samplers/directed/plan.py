@@ -67,7 +67,7 @@ class OptimisticPlan:
         This is optimal stopping. Value iteration rises to it, and returns once it passes `enough`.
         """
         solved, mdp = self.solved, self.solved.reach.mdp
-        if not solved.whole or not np.isclose(solved.starts.sum(), 1):  # it is a plan from here
+        if solved.partial:
             return 1
         values = (solved.unknown | self._untried.any(axis=1)).astype(np.float64)
         np.maximum.at(values, mdp.state, self.surprises.hidden(solved.reach.abstract_pair))

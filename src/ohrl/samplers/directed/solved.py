@@ -55,6 +55,11 @@ class SolvedModel:
         """Whether every state that the model reaches was followed."""
         return len(self.reach.states) < MOST_STATES
 
+    @property
+    def partial(self) -> bool:
+        """Whether it lacks a state that the model reaches from a start, or a start itself."""
+        return not self.whole or not np.isclose(self.starts.sum(), 1)
+
     @cached_property
     def unknown(self) -> Bools:
         """The states in which the episode goes on, but no action has a prediction."""

@@ -42,6 +42,8 @@ def doubt(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> str:
     """What may still be lost, in a sentence."""
     if not np.ptp(steps.log.reward) and not steps.log.terminated.any():
         return "every sample paid the same, so nothing can be said of what may still be lost"
+    if isinstance(plan, OptimisticPlan) and plan.solved.partial:
+        return "the model has too many states to say what may still be lost"
     loss = max(expected_loss(plan, steps), _loss_from_half(plan, steps) / 2)
     said = f"the policy may still lose about {loss:.1%} of the gain over random actions"
     hidden = ", and some actions are too little tried to rule out a larger prize"
