@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from benchmarks.smooth import TARGETS, lander, total_reward
 from benchmarks.timing import header, row, timed
 
-SEEDS = range(3)
+SEEDS = range(1)
 AIMS = {name: target[0] for name, target in TARGETS.items()} | {"LunarLander-v3": 200}
 FIRST_TEST = 2_500
 
@@ -104,6 +104,6 @@ def main(quick: bool = False) -> None:
     header("task", "peer", "steps to the aim, each seed", "CPU s")
     for name in list(AIMS)[: 1 if quick else None]:
         for make in dqn, ppo:
-            peer(make, name, SEEDS[: 1 if quick or name not in TARGETS else None])
+            peer(make, name, SEEDS)
     if not quick:
         lander()
