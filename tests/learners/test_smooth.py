@@ -142,3 +142,12 @@ def test_planning_starts_from_the_baseline():
     before = guided._states.mean()
     guided.improve(1 / planner.ROUNDS)
     assert guided._states.mean() > before + 1
+
+
+def test_noisy_steps_under_a_fixed_rule_are_left_to_another_learner():
+    log = line()
+    noisy = replace(
+        log, states=log.states + np.random.default_rng(2).normal(0, 0.7, log.states.shape)
+    )
+    ruled = replace(noisy, action=(noisy.states[log.source, 0] < 0) * 1)
+    assert [choose(each, ohrl.Options())[0] == "model" for each in (noisy, ruled)] == [True, False]

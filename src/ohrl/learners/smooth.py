@@ -19,6 +19,8 @@ FEW_VARIABLES = 12
 _FEWEST_ROWS, _ROWS_FOR_TREES, _PROBED_ROWS = 20, 3_000, 5_000
 _DRAFT = 1 / 4
 """The share of the planning that a draft gets."""
+_CERTAIN = 0.97
+"""Steps are exact above this R², and a behaviour is a rule above this chance of one action."""
 _PREDICTABLE = 0.5
 """The share of the next numbers' variance, on average, that the present ones must explain. If they
 explain less of every change, steps are mostly noise, and trees may do better.
@@ -36,12 +38,22 @@ def suits_numbers(log: Log, options: Options) -> str | None:
     values, changes = _explained(log)
     if not len(values) or values.mean() < _PREDICTABLE:
         return None
+    if values.min() < _CERTAIN and _follows_a_rule(log):
+        return None
     if len(log) >= _ROWS_FOR_TREES and changes.max() < _PREDICTABLE:
         from ohrl.learners.contest import trees_predict_better
 
         if trees_predict_better(log):
             return None
     return "the variables are few, and a smooth model predicts held-out steps well"
+
+
+def _follows_a_rule(log: Log) -> bool:
+    """Whether the state settles the logged action, so that other actions must be extrapolated."""
+    if log.probability is not None and (log.probability < 1).any():
+        return False
+    chances = behaviour_of(log)(log.problem.space, log.states[log.source])
+    return bool(chances.max(axis=1).mean() > _CERTAIN)
 
 
 def _explained(log: Log) -> tuple[Floats, Floats]:
