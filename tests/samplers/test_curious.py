@@ -58,3 +58,9 @@ def test_drawn_states_take_over_where_no_step_differs(monkeypatch):
     log = ohrl.collect("mountaincar", 500)
     assert len(set(log.episode[30:])) == 470
     assert log.terminated.any()
+
+
+def test_at_the_limit_it_says_that_it_had_not_settled(monkeypatch, caplog):
+    monkeypatch.setattr("ohrl.workflows.collect.SAMPLES", 60)
+    assert len(ohrl.collect("cartpole")) == 60
+    assert "sampling reached its limit before it had settled" in caplog.text
