@@ -113,7 +113,8 @@ def _binned(variable: Variable, column: Floats, most: int) -> tuple[Any, ...]:
         scores = (scaled - scaled.mean()) / scaled.std()
         centres = sum_by(place, scores, most) / np.bincount(place, minlength=most).clip(1)
         limits = distinct[0] - deviation, distinct[-1] + deviation
-    padded = np.pad(edges, (1, most - 1 - len(edges)))
+    padded = np.zeros(most)
+    padded[1 : len(edges) + 1] = edges
     return ordered, len(edges) + 1, padded, centres, limits, UNKNOWN in codes
 
 

@@ -70,7 +70,9 @@ class Planner:
         self._gamma = reach.gamma
         mdp = _compact(blend(reach.mdp, reach.samples, shrink))
         self._mdp = _with_untried(mdp, reach) if untried == "zero" else mdp
-        self._guess: Floats | None = None
+        self._known: MDP | None = None
+        self._guess: Solution | None = None
+        """The solution of `_known`, the model without the steps that leave the evidence."""
 
     def pessimistic_value(self) -> float:
         """The value of a live state without evidence."""
@@ -80,8 +82,8 @@ class Planner:
         ending = (mdp.mass < 1 - LEAK) | mdp.enters(self._reach.terminal)
         known = _censored(mdp, self._reach.terminal, ending)
         with suppress(EndlessReward):  # taking away a loop's exits can leave it paying forever
-            self._guess = solve(known, self._gamma).values
-            values = self._guess[known.live]
+            self._known, self._guess = known, solve(known, self._gamma)
+            values = self._guess.values[known.live]
             if np.isfinite(values).any():
                 return float(values[np.isfinite(values)].min(initial=0 if ending.any() else np.inf))
         return float(mdp.reward.min(initial=0)) / (1 - self._gamma or 1 / mdp.size)
@@ -113,7 +115,9 @@ class Planner:
             values = optimiser(model, self._gamma, self._reach.states)
             q = model.backup(values, self._gamma)
             return mdp, Solution(values, q, model.greedy(q), Status.CONVERGED, 0.0, 0)
-        solution = solve(model, self._gamma, start=self._guess)
+        solution = self._guess
+        if solution is None or mdp is not self._known or (reward != mdp.reward).any():
+            solution = solve(model, self._gamma, start=solution.values if solution else None)
         if not np.isneginf(solution.values).any():
             return mdp, solution
         # At γ = 1, samples that only ever circle say nothing of how an episode goes on from there.

@@ -18,7 +18,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
 
 from ohrl.arrays import Floats, Ints, sum_by
 from ohrl.dynamics.reachable import ReachableModel
@@ -45,8 +44,10 @@ def blend(mdp: MDP, samples: Ints, shrink: Floats | float) -> MDP:
         return mdp
     share, pull = logged_shares(mdp, samples), shrink / (samples + shrink)
     mean = sum_by(mdp.state, share * mdp.reward, mdp.size)[mdp.state]
-    rows = diags_array(1 - pull) @ mdp.transition + diags_array(pull) @ mdp.mix(share)[mdp.state]
-    return replace(mdp, reward=mdp.reward + pull * (mean - mdp.reward), transition=csr_array(rows))
+    own, usual = mdp.transition.copy(), mdp.mix(share)[mdp.state]
+    for rows, factor in (own, 1 - pull), (usual, pull):
+        rows.data *= np.repeat(factor, np.diff(rows.indptr))
+    return replace(mdp, reward=mdp.reward + pull * (mean - mdp.reward), transition=own + usual)
 
 
 def estimated_shrinkage(reach: ReachableModel) -> Floats | float:
