@@ -33,10 +33,10 @@ def pack(columns: Sequence[NDArray[Any]], sizes: Sequence[int]) -> Keys:
         rows = np.stack(columns, axis=1).astype(np.float64) + 0.0  # adding 0 turns −0 into 0
         rows[np.isnan(rows)] = np.nan  # NaN has many bit patterns
         return np.ascontiguousarray(rows, dtype=">f8").view(f"V{8 * len(sizes)}").ravel()
-    keys: Keys = np.zeros(len(columns[0]), np.int32 if prod(sizes) < 2**31 else np.int64)
-    for column, size in zip(columns, sizes, strict=True):
+    keys: Keys = columns[0].astype(np.int32 if prod(sizes) < 2**31 else np.int64)
+    for column, size in zip(columns[1:], sizes[1:], strict=True):
         keys *= size
-        keys += column.astype(keys.dtype, copy=False)
+        np.add(keys, column, out=keys, dtype=keys.dtype, casting="unsafe")
     return keys.astype(np.int64, copy=False)
 
 
@@ -49,17 +49,24 @@ def group(keys: Keys) -> tuple[Ints, Ints]:
     """Group equal keys: one row from each group, in key order, and each row's group number."""
     widest = 8 * len(keys)  # for which a table beats sorting
     if keys.dtype == np.int64 and len(keys) and (span := int(keys.max()) + 1) <= widest:
-        used, slot = np.zeros(span, dtype=bool), np.empty(span, dtype=np.int64)
-        used[keys], slot[keys] = True, np.arange(len(keys))
-        member = slot[distinct := np.flatnonzero(used)]
+        slot, place = np.full(span, -1), np.arange(len(keys))
+        slot[keys] = place
+        member = slot[distinct := np.flatnonzero(slot >= 0)]
         slot[distinct] = np.arange(len(distinct))
-        return member, slot.take(keys)
+        return member, slot.take(keys, out=place, mode="wrap")  # `raise` would fill a copy
     order, ordered = _sorted(keys)
     opens = np.ones(len(keys), dtype=bool)
     opens[1:] = ordered[1:] != ordered[:-1]
-    place = np.empty(len(keys), dtype=np.int64)
-    place[order] = np.cumsum(opens) - 1
-    return order[opens], place
+    place = ordered if ordered.dtype == np.int64 else np.empty(len(keys), dtype=np.int64)
+    place[order] = run_numbers(opens)
+    return order.compress(opens), place
+
+
+def run_numbers(starts: Bools) -> Ints:
+    """Each row's run, counted from 0, given the rows that start one."""
+    numbers = starts.astype(np.int64)
+    numbers[:1] -= 1
+    return numbers.cumsum(out=numbers)
 
 
 def _sorted(keys: Keys) -> tuple[Ints, Keys]:
@@ -68,22 +75,22 @@ def _sorted(keys: Keys) -> tuple[Ints, Keys]:
     if keys.dtype != np.int64 or keys.min(initial=0) < 0 or keys.max(initial=0) >> (63 - bits):
         order = np.argsort(keys)
         return order, keys[order]
-    both = keys << bits
-    both |= np.arange(len(keys))
+    both, order = keys << bits, np.arange(len(keys))
+    both |= order
     both.sort()
-    order = both & ((1 << bits) - 1)
+    np.bitwise_and(both, (1 << bits) - 1, out=order)
     both >>= bits
     return order, both
 
 
 def mixed(x: NDArray[Any]) -> Hashes:
-    """A hash of each unsigned integer: the output function of SplitMix64."""
-    x = x + GOLDEN
-    x ^= x >> 30
+    """Replace each unsigned integer by its hash: the output function of SplitMix64."""
+    x += GOLDEN
+    x ^= (shifted := x >> 30)
     x *= np.uint64(0xBF58476D1CE4E5B9)
-    x ^= x >> 27
+    x ^= np.right_shift(x, 27, out=shifted)
     x *= np.uint64(0x94D049BB133111EB)
-    x ^= x >> 31
+    x ^= np.right_shift(x, 31, out=shifted)
     return np.asarray(x)
 
 
@@ -113,7 +120,8 @@ def batches(count: int, size: int) -> list[slice]:
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """The ranges `start, …, start + length − 1`, one after another."""
     offsets = np.cumsum(lengths) - lengths
-    places: Ints = np.repeat(starts - offsets, lengths) + np.arange(lengths.sum())
+    places: Ints = np.arange(lengths.sum())
+    places += np.repeat(starts - offsets, lengths)
     return places
 
 

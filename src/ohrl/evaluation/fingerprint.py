@@ -16,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from ohrl.arrays import GOLDEN, Bools, Floats, Hashes, Ints, find, mixed, sum_by
+from ohrl.arrays import GOLDEN, Bools, Floats, Hashes, Ints, find, mixed, spans, sum_by
 from ohrl.logs.counts import Counts
 from ohrl.logs.log import Log
+from ohrl.logs.sampling import episode_spans
 from ohrl.logs.summary import LogSummary
 from ohrl.options import Options
 from ohrl.problem.labels import Labels, spelling
@@ -57,18 +58,19 @@ def _is_plain(value: object) -> bool:
 
 def _of_log(log: Log) -> dict[str, Any]:
     """Hashes of the rows as a set and in order, and sketches of the rows and the episodes."""
-    moves, rewards = _parts(log)
-    rows = mixed(moves + rewards)
-    kept = {
+    moves, kept = _moves(log), {}
+    if log.episode is not None:
+        kept["episodes"] = _Sketch.of(
+            *np.unique(_episodes(log, moves), return_counts=True)
+        ).stored()
+    rows = _with_rewards(moves, log)
+    return {
         "transitions": len(log),
         "set": str(rows.sum()),
         "sequence": str(rows @ _powers(len(rows))),
         "rows": _Sketch.of(*np.unique(rows, return_counts=True)).stored(),
+        **kept,
     }
-    if log.episode is not None:
-        episodes = np.unique(_episodes(log.first_steps(), moves, rewards), return_counts=True)
-        kept["episodes"] = _Sketch.of(*episodes).stored()
-    return kept
 
 
 def _of_counts(counts: Counts) -> dict[str, Any]:
@@ -89,14 +91,14 @@ def is_of_counts(fingerprint: Mapping[str, Any]) -> bool:
 
 def fitted_rows(fingerprint: Mapping[str, Any], log: Log) -> Bools:
     """The transitions that are, or may be, among those that the fingerprint was taken of."""
-    moves, rewards = _parts(log)
-    rows = moves if is_of_counts(fingerprint) else mixed(moves + rewards)
+    moves = _moves(log)
+    rows = moves if is_of_counts(fingerprint) else _with_rewards(moves.copy(), log)
     marked = np.zeros(len(log), dtype=bool)
     if (first := _whole(fingerprint, rows)) is not None:
         marked[first : first + fingerprint["transitions"]] = True
         return marked
     if log.episode is not None and "episodes" in fingerprint:
-        episodes = _episodes(log.first_steps(), moves, rewards)
+        episodes = _episodes(log, moves)
         marked = _Sketch.restore(fingerprint["episodes"]).shared(episodes)[
             np.cumsum(log.first_steps()) - 1
         ]
@@ -139,22 +141,25 @@ def _whole(fingerprint: Mapping[str, Any], rows: Hashes) -> int | None:
 
 def row_hashes(log: Log) -> Hashes:
     """A hash of each transition's state, action, reward and next state."""
-    return mixed(np.add(*_parts(log)))
+    return _with_rewards(_moves(log), log)
 
 
-def _parts(log: Log) -> tuple[Hashes, Hashes]:
-    """For each transition, a hash of its move and one of its reward."""
-    return _moves(log), _of_numbers(log.reward)
+def _with_rewards(moves: Hashes, log: Log) -> Hashes:
+    """Turn the hashes of the log's moves into those of its rows, in place."""
+    moves += _of_numbers(log.reward)
+    return mixed(moves)
 
 
-def _episodes(first: Bools, moves: Hashes, rewards: Hashes) -> Hashes:
+def _episodes(log: Log, moves: Hashes) -> Hashes:
     """A hash of each episode.
 
     One of several steps is hashed without its rewards, which the user may have redefined.
     """
-    starts, single = np.flatnonzero(first), first & np.append(first[1:], True)
-    place = np.arange(len(first)) - np.repeat(starts, np.diff(starts, append=len(first)))
-    return np.add.reduceat(mixed(moves + single * rewards + place.view(np.uint64)), starts)
+    starts, lengths = episode_spans(log)
+    steps, single = spans(0 * starts, lengths).view(np.uint64), starts[lengths == 1]
+    steps += moves
+    steps[single] += _of_numbers(log.reward[single])
+    return np.add.reduceat(mixed(steps), starts)
 
 
 def _moves(log: Log | Counts) -> Hashes:
@@ -164,8 +169,9 @@ def _moves(log: Log | Counts) -> Hashes:
         numbers = variable.type == "number"
         values = _of_numbers(column) if numbers else _of_labels(variable.labels)[column.astype(int)]
         states += mixed(values + _of_labels(Labels([variable.name])))
-    taken = mixed(states[log.source] + _of_labels(log.problem.actions)[log.action])
-    return mixed(taken + states[log.target] * ~log.terminated)
+    moves = states.take(log.source)
+    moves += _of_labels(log.problem.actions).take(log.action)
+    return mixed(np.add(mixed(moves), states.take(log.target), out=moves, where=~log.terminated))
 
 
 def _of_labels(labels: Labels) -> Hashes:
@@ -175,11 +181,16 @@ def _of_labels(labels: Labels) -> Hashes:
 
 def _of_numbers(numbers: Floats) -> Hashes:
     """Rounded to 11 binary digits, so that a number outlasts being printed."""
-    return mixed(((numbers + 0.0).astype(np.float64).view(np.uint64) + (1 << 41)) >> 42)
+    bits = np.add(numbers, 0.0, dtype=np.float64).view(np.uint64)
+    bits += 1 << 41
+    bits >>= 42
+    return mixed(bits)
 
 
 def _powers(count: int) -> Hashes:
-    return np.cumprod(np.append(np.uint64(1), np.full(count - 1, GOLDEN)), dtype=np.uint64)
+    powers = np.full(count, GOLDEN)
+    powers[0] = 1
+    return powers.cumprod(out=powers)
 
 
 @dataclass(frozen=True)

@@ -93,20 +93,16 @@ def distinct_states(space: StateSpace, *parts: list[NDArray[Any]]) -> tuple[Stat
     A code of −1 becomes that of the unknown, which `with_unknowns` adds to the problem. States
     with a number seldom repeat, so they are left as they come.
     """
-    size, sizes = len(parts[0][0]), list(space.sizes)
+    columns, sizes = list(map(np.concatenate, zip(*parts, strict=True))), list(space.sizes)
     for j, variable in enumerate(space):
-        if variable.type != "number" and any(part[j].min(initial=0) < 0 for part in parts):
+        if variable.type != "number" and columns[j].min(initial=0) < 0:
             code = variable.labels.get(None)
             code, sizes[j] = sizes[j] if code is None else code, sizes[j] + 1
-            for part in parts:
-                part[j] = np.where(part[j] < 0, np.int64(code), part[j])
-    if not space.discrete or not size:
-        states = np.concatenate([np.column_stack(part) for part in parts], dtype=np.float64)
-        return states, np.arange(len(states))
-    first, place = group(np.concatenate([pack(part, sizes) for part in parts]))
-    which, row = np.divmod(first, size)
-    columns = [np.choose(which, [c[row] for c in same]) for same in zip(*parts, strict=True)]
-    return np.column_stack(columns).astype(np.float64), place
+            columns[j] = np.where(columns[j] < 0, np.int64(code), columns[j])
+    if not space.discrete:
+        return np.stack(columns, axis=1, dtype=np.float64), np.arange(len(columns[0]))
+    first, place = group(pack(columns, sizes))
+    return np.stack([column[first] for column in columns], axis=1, dtype=np.float64), place
 
 
 def with_unknowns(problem: Problem, states: States) -> Problem:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ohrl.arrays import Bools, Floats, Ints, States, group
+from ohrl.arrays import Bools, Floats, Ints, States, group, run_numbers
 from ohrl.errors import InputError
 from ohrl.logs.coding import with_unknowns
 from ohrl.logs.endings import ends_are_terminal, longest_episodes
@@ -217,7 +217,7 @@ class _OrderedRows:
             "target": target,
             "terminated": terminated,
             "truncated": truncated,
-            "episode": np.cumsum(starts) - 1 if layout.episodic else None,
+            "episode": run_numbers(starts) if layout.episodic else None,
             "probability": rows.probability,
             "mask": rows.mask,
             "next_mask": _next_mask(rows, borrows),
@@ -294,22 +294,23 @@ class _OrderedRows:
     def _fates(self, usable: Bools, kept: Bools) -> dict[str, Bools]:
         """The rows that meet each of the `FATES` that does not concern rewards."""
         used, gap, closing = _previous(self.continued), self.gap, self.closing
-        return {
+        fates = {
             "closing": closing & used,
             "cut": ~(usable | closing | gap) & used,
             "unused": ~(usable | used | gap),
             "weightless": usable & ~kept,
-            "restarted": _previous(self.together & ~(self.continued | gap))
-            & ~closing
-            & (self.rows.episode is not None),
-            "resumed": _previous(self.continued & self.apart) & ~closing & (not self.layout.clock),
         }
+        if self.rows.episode is not None:
+            fates["restarted"] = _previous(self.together & ~(self.continued | gap)) & ~closing
+        if not self.layout.clock:
+            fates["resumed"] = _previous(self.continued & self.apart) & ~closing
+        return fates
 
     def _groups(self) -> Ints | None:
         """Each row's group. By default, the pieces of an episode that gaps have cut form one."""
         rows = self.rows
         if rows.group is None:
-            ids = np.cumsum(~_previous(self.together)) - 1 if self.gap.any() else [0]
+            ids = run_numbers(~_previous(self.together)) if self.gap.any() else [0]
             return np.asarray(ids) if ids[-1] + 1 >= FEWEST_GROUPS else None
         groups = ranks(rows.group)
         if (split := self.continued & (groups != _next(groups))).any():

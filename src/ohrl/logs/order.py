@@ -21,8 +21,10 @@ _NO_ID = (*NEVER_LABELS, "", "NA", "N/A", "None")
 def row_ids(table: Table, file: int = 0) -> Ints:
     """The id of each row of the log's table number `file`."""
     rows = table.sheet.rows
-    numbers = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
-    return numbers + (file << FILE_BITS)
+    base = file << FILE_BITS
+    return (
+        np.arange(base + rows.start, base + rows.stop) if isinstance(rows, range) else base + rows
+    )
 
 
 def read_ids(table: Table, column: pl.Series, what: str = "episode") -> pl.Series:

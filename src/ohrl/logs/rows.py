@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ohrl.arrays import Bools, Floats, Ints, States, group
+from ohrl.arrays import Bools, Floats, Ints, States, group, run_numbers
 from ohrl.problem.space import StateSpace
 from ohrl.tables.dates import Readings
 
@@ -62,19 +62,21 @@ class Rows:
     def with_distinct_states(self, space: StateSpace) -> "Rows":
         """These rows with each state held once, in sorted order."""
         first, place = group(space.keys(self.states))
-        if np.array_equal(first, np.arange(len(self.states))):
-            return self
-        place = np.append(place, -1)
-        source, target = place.take(self.source), place.take(self.target)
-        return replace(self, states=self.states[first], source=source, target=target)
+        return self._renumbered(self.states[first], place)
 
     def compact(self) -> "Rows":
         """These rows with just the states that they use."""
         used = np.zeros(len(self.states) + 1, dtype=bool)
         used[self.source] = used[self.target] = True
-        place = np.append(np.cumsum(used[:-1]) - 1, -1)
-        states = self.states[used[:-1]]
-        return replace(self, states=states, source=place[self.source], target=place[self.target])
+        return self._renumbered(self.states[used[:-1]], run_numbers(used[:-1]))
+
+    def _renumbered(self, states: States, place: Ints) -> "Rows":
+        """These rows over other states, given the place there of each of theirs."""
+        if np.array_equal(place, np.arange(len(place))):
+            return replace(self, states=states)
+        place = np.append(place, -1)
+        source, target = place.take(self.source), place.take(self.target)
+        return replace(self, states=states, source=source, target=target)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":

@@ -51,7 +51,7 @@ def drawn_folds(log: Log) -> Ints:
 def _draws(log: Log, starts: Ints, by_group: bool) -> Hashes:
     keys = log.group if by_group else log.row
     assert keys is not None
-    return mixed((keys if len(starts) == len(keys) else keys[starts]).view(np.uint64))
+    return mixed((keys if len(starts) == len(keys) else keys[starts]).astype(np.uint64))
 
 
 @dataclass

@@ -88,10 +88,10 @@ def _refuse_turnover(
     rows: Rows, layout: LogLayout, episode: Ints, times: NDArray[Any] | None
 ) -> None:
     """Refuse to sort by times that start again, as they do at midnight."""
-    steps = np.flatnonzero(rows.action >= 0)
+    steps = rows.action >= 0
     if times is not None and (row := turnover(times[steps], episode[steps])) is not None:
         raise InputError(
-            f"{layout.where(rows.id[steps[row]])}: the times in {layout.clock!r} seem to start "
+            f"{layout.where(rows.id[steps][row])}: the times in {layout.clock!r} seem to start "
             "again here (midnight, a new year or the end of summer time), so they do not give the "
             'order; write full dates with a zone, or time = "" under [log] if the rows are in order'
         )

@@ -11,7 +11,9 @@ together. Where either proves false, it all starts again after a survey of every
 
 import pickle
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -63,12 +65,10 @@ def summarise(
     uncut = any(map(is_minari, tables)) or problem.log.stages or uses_other_rows(problem)
     if alone and wanted.rows == inf:
         return LogSummary.of(read_log(tables, problem), wanted)
-    with TemporaryDirectory(prefix="ohrl-") as folder:
+    with ExitStack() as stack:
         parts, packed = list[Shard](), False
         for file, (table, name) in enumerate(zip(tables, names_of(tables), strict=True)):
-            plain = (
-                table if workers.scheduler or uncut else unpacked(table, Path(folder, str(file)))
-            )
+            plain = table if workers.scheduler or uncut else unpacked(table, stack)
             parts += shards(plain, name, file, SHARD_ROWS)
             packed |= plain is not table
         short = sum(part.size for part in parts) <= _FEW_SHARDS * SHARD_ROWS
@@ -233,11 +233,11 @@ class _Pass:
         pile = np.repeat(
             (spread % self.piles).astype(np.min_scalar_type(self.piles)), lengths[split]
         )
-        order = np.argsort(pile, kind="stable")
-        dealt = np.split(np.flatnonzero(aside)[order], np.cumsum(np.bincount(pile)))
+        dealt = rows[np.flatnonzero(aside)[np.argsort(pile, kind="stable")]]
+        bounds = enumerate(pairwise([0, *np.cumsum(np.bincount(pile)).tolist()]))
         return replace(
             self._linked(rows.filter(~aside), gathering),
-            piles={p: rows[some].compact() for p, some in enumerate(dealt) if len(some)},
+            piles={p: dealt[a:b].compact() for p, (a, b) in bounds if a < b},
             own=distinct_keys(keys[~split]) if found.presumed.together else _NO_KEYS,
             edges=keys[[0, -1]],
             skipped=skipped,

@@ -72,7 +72,10 @@ def spelling(label: Label) -> str:
 
 def in_order(labels: Iterable[Label]) -> list[Label]:
     """Distinct labels sorted, numbers before text, and the unknown last."""
-    return sorted(set(labels), key=lambda label: (label is None, isinstance(label, str), label))
+    distinct: set[Any] = set(labels)
+    if _are_plain(distinct):
+        return sorted(distinct)
+    return sorted(distinct, key=lambda label: (label is None, isinstance(label, str), label))
 
 
 def _are_plain(values: Collection[Any]) -> bool:

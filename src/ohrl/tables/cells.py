@@ -102,8 +102,8 @@ def text_codes(texts: pl.Series, values: pl.Series) -> NDArray[Any]:
         runs = texts.rle().struct.unnest()
         return np.repeat(text_codes(runs["value"], values), runs["len"].to_numpy())
     codes = texts.cast(pl.Enum(values), strict=False).to_physical()
-    codes = codes.cast(pl.Int16 if len(values) < 1 << 15 else pl.Int64)
-    return (codes.fill_null(-1) if codes.has_nulls() else codes).to_numpy()
+    codes = codes.cast(pl.Int32).fill_null(-1) if codes.has_nulls() else codes
+    return codes.to_numpy().astype(np.int16 if len(values) < 1 << 15 else np.int64)
 
 
 def value_range(cells: pl.Series, widest: int) -> tuple[pl.Series, NDArray[Any]] | None:
@@ -114,7 +114,7 @@ def value_range(cells: pl.Series, widest: int) -> tuple[pl.Series, NDArray[Any]]
     """
     if not (cells.dtype.is_integer() or is_coded(cells)) or not cells.count():
         return None
-    codes = cells.to_physical()
+    codes = cells.to_physical() if is_coded(cells) else cells
     low, high = int(codes.min()), int(codes.max())  # type: ignore[arg-type]
     if high - low >= widest or max(high, -low) > 2**62 or codes.dtype == pl.Int128:
         return None

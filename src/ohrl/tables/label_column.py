@@ -42,11 +42,14 @@ class LabelColumn:
         with table.reading(column) as series:
             values, place = cells.value_range(series, _NARROW) or cells.distinct(series)
             written = texts = values.cast(pl.String)
-            cells.refuse_errors(series, written, place)
+            if cells.is_text(series):
+                cells.refuse_errors(series, written, place)
         commas = table.sheet.separator not in (None, ",") and written.str.contains(_COMMA).any()
         if commas and table.dialect().decimal_mark == ",":
             texts = written.str.replace(_COMMA, "$1.$2")
-        return cls(table, series, written.to_list(), texts.to_list(), place, optional)
+        spelled = written.to_list()
+        same = texts is written
+        return cls(table, series, spelled, spelled if same else texts.to_list(), place, optional)
 
     def present(self) -> list[str]:
         """The texts that stand for a value. `NA` does, unless it is only in optional rows."""
@@ -79,12 +82,13 @@ class LabelColumn:
 
     def has_blanks(self) -> bool:
         """Whether a cell is empty in a row that is not optional."""
-        blank = np.append(cells.blank(pl.Series(self.texts, dtype=pl.String)), True)
-        empty = blank.take(self.place) if blank[:-1].any() else self.place < 0
-        return bool((empty & np.logical_not(self.optional)).any())
+        needed = np.flatnonzero(self.missing() & np.logical_not(self.optional))
+        return bool(cells.blank(self.cells[needed]).any())
 
     @cached_property
     def _says_missing(self) -> Bools:
+        if not cells.is_text(self.cells):
+            return np.append(np.zeros(len(self.texts), dtype=bool), True)
         return cells.says_missing(pl.Series(self.texts, dtype=pl.String))
 
     def positions(self, values: Sequence[Label]) -> Ints:

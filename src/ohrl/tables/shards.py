@@ -10,11 +10,12 @@ import shutil
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -129,10 +130,11 @@ def shards(source: Source, name: str, file: int, size: int) -> list[Shard]:
     ]
 
 
-def unpacked(source: Source, folder: Path) -> Source:
-    """A long gzip file as a plain one in this folder, so that it can be cut; else the source."""
+def unpacked(source: Source, stack: ExitStack) -> Source:
+    """A long gzip file as a plain one, which can be cut, until `stack` closes; else the source."""
     if not _is_gzip(source) or _bytes(source) <= _MOST_GZIP_BYTES:
         return source
+    folder = Path(stack.enter_context(TemporaryDirectory(prefix="ohrl-")))
     keys = [name for name in source.absolute().parent.parts if "=" in name]
     with writing(plain := folder.joinpath(*keys, source.stem)):
         try:

@@ -21,6 +21,8 @@ def turnover(times: NDArray[Any], episode: Ints) -> int | None:
     week 52. That is suspected where only such jumps break the order, forwards or backwards, or
     where the times keep to the two ends of their cycle.
     """
+    if (times[1:] >= times[:-1]).all():
+        return None
     rows = np.argsort(episode, kind="stable")
     within = np.diff(episode[rows]) == 0
     steps = np.diff(times[rows].astype(np.float64))[within]
