@@ -1,5 +1,7 @@
 """The command line: a thin layer over the Python API, whose heavy parts it imports on use."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -11,6 +13,8 @@ from cyclopts import App, CycloptsError, Parameter
 from ohrl.cli import learning, logs, studies
 from ohrl.cli.output import checked_stdout
 from ohrl.errors import InputError, notes
+
+_OBJECTS_PER_COLLECTION = 20_000
 
 app = App(
     name="ohrl",
@@ -48,13 +52,25 @@ def _tidy_when_terminated() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Search for garbage less often, and not at exit: most objects belong to imported modules."""
+    earlier = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*earlier)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 2 for bad input, and 130 after an interrupt."""
     handler, level = logging.StreamHandler(), notes.level
     notes.addHandler(handler)
     notes.setLevel(logging.INFO)
     try:
-        with checked_stdout(), _tidy_when_terminated():
+        with checked_stdout(), _tidy_when_terminated(), _seldom_collecting():
             app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:
         print(f"error: {error}", file=sys.stderr)
