@@ -45,7 +45,7 @@ class Density:
         exponent -= np.square(points).sum(axis=1, keepdims=True) / 2
         exponent -= np.square(self.centres).sum(axis=1) / 2
         return np.asarray(
-            np.exp(np.maximum(exponent, -50, out=exponent), out=exponent) @ self.counts
+            np.exp(exponent.clip(-50, np.inf, out=exponent), out=exponent) @ self.counts
         )
 
 

@@ -51,7 +51,7 @@ class Network:
         for layer in self.layers:
             x = x @ layer[:-1]
             x += layer[-1]
-            found.append(x if layer is self.layers[-1] else np.maximum(x, 0, out=x))
+            found.append(x if layer is self.layers[-1] else np.maximum(x, np.zeros_like(x), out=x))
         return found
 
     def descend(self, activations: list[Singles], slope: Singles, rate: float) -> None:
@@ -60,7 +60,7 @@ class Network:
         for k in reversed(range(len(self.layers))):
             self._gradients[k][:-1], self._gradients[k][-1] = activations[k].T @ slope, ones @ slope
             if k:
-                slope = slope @ self.layers[k][:-1].T
+                slope = np.dot(slope, self.layers[k][:-1].T)  # `@` is slow for one column
                 slope *= activations[k] > 0
         self._steps += 1
         self._gradient += 1e-12  # keeps the averages of dead units clear of slow subnormal numbers

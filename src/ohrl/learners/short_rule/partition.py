@@ -5,6 +5,7 @@ A variable's values fall into *cells*, and a test is a set of cells. The last ho
 
 from abc import ABC, abstractmethod
 from decimal import ROUND_FLOOR, Decimal
+from functools import cached_property
 from itertools import count, pairwise
 
 import numpy as np
@@ -37,8 +38,8 @@ class Partition(ABC):
         return f"{self.name} IS NOT NULL" if known == ALWAYS and self.filled[-1] else known
 
     @abstractmethod
-    def tests(self, regret: Floats) -> tuple[Bools, Floats]:
-        """The tests to try (rows), and the digits in each. `regret` has each cell's totals."""
+    def tests(self, regret: Floats) -> tuple[Floats, Floats]:
+        """The tests (rows of 0 and 1), and the digits in each. `regret` has each cell's totals."""
 
     def widenings(self, test: Bools) -> list[Bools]:
         """Tests that hold wherever this one does, and are shorter to write."""
@@ -70,12 +71,16 @@ class _Ranges(Partition):
         codes = np.searchsorted(self._cuts, values, "right") + np.isnan(values)
         super().__init__(variable, codes, len(self._cuts) + 2)
 
-    def tests(self, regret: Floats) -> tuple[Bools, Floats]:
+    def tests(self, regret: Floats) -> tuple[Floats, Floats]:
+        return self._tests
+
+    @cached_property
+    def _tests(self) -> tuple[Floats, Floats]:
         """The cells before each cut, without and with the unknown."""
-        before = np.tri(len(self.filled), dtype=bool)
+        before = np.tri(len(self.filled))
         if not self.filled[-1]:
             return before, self._digits
-        return np.vstack([before, before | ~before[-2]]), np.tile(self._digits, 2)
+        return np.vstack([before, np.maximum(before, 1 - before[-2])]), np.tile(self._digits, 2)
 
     def widenings(self, test: Bools) -> list[Bools]:
         known = test[:-1]
@@ -103,14 +108,14 @@ class _LabelSets(Partition):
         codes = np.where(unknown, len(common) + 1, find(common, column) % (len(common) + 1))
         super().__init__(variable, codes, len(common) + 2)
 
-    def tests(self, regret: Floats) -> tuple[Bools, Floats]:
+    def tests(self, regret: Floats) -> tuple[Floats, Floats]:
         """Single labels, and runs along the direction in which the labels' regrets differ most."""
         present = regret.any(axis=1)
         shares = regret / np.maximum(regret.sum(axis=1, keepdims=True), 1e-300)
         shares -= shares[present].mean(axis=0)
         direction = np.linalg.svd(shares[present], full_matrices=False)[2][0]
         rank, size = np.argsort(np.argsort(shares @ direction)), len(regret)
-        tests = np.vstack([np.eye(size, dtype=bool), np.tri(size, dtype=bool)[:, rank]])
+        tests = np.vstack([np.eye(size), np.tri(size)[:, rank]])
         return tests, np.zeros(len(tests))
 
     def _known(self, test: Bools) -> str:

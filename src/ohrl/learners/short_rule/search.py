@@ -114,20 +114,24 @@ class _Grower:
     def _plan(self, leaf: Subtree, purity: float) -> float:
         """Give a leaf its best test. Returns what that gains."""
         member, best = self._member[leaf.rows].T, 1e-9 * leaf.cost
-        sums, filled = member @ self._terms[leaf.rows], member @ np.ones(len(leaf.rows)) > 0
+        sums, filled = member @ self._terms[leaf.rows], member @ np.ones(len(leaf.rows))
         for j, own in enumerate(self._partitions if leaf.cost else ()):
             totals, present = (x[self._starts[j] : self._starts[j + 1]] for x in (sums, filled))
-            tests, digits = own.tests(np.hsplit(totals, 2)[0])
-            inside, whole = tests @ totals, totals.sum(axis=0, keepdims=True)
+            tests, digits = own.tests(totals[:, : self._regret.shape[1]])
+            inside, whole, passing = (
+                tests @ totals,
+                totals.sum(axis=0, keepdims=True),
+                tests @ present,
+            )
             gain = _merit(inside, purity) + _merit(whole - inside, purity) - _merit(whole, purity)
-            gain *= (tests @ present) & (~tests @ present)
+            gain *= (passing > 0) & (passing < present.sum())
             if gain.max() > best:
                 chosen = np.lexsort((-gain, digits, gain < _NEARLY * gain.max()))[0]
-                best, leaf.variable, leaf.test = gain.max(), j, tests[chosen]
+                best, leaf.variable, leaf.test = gain.max(), j, tests[chosen] > 0
         return best if leaf.variable >= 0 else 0.0
 
 
 def _merit(sums: Floats, purity: float) -> Floats:
-    regret, stakes = np.hsplit(sums, 2)
-    gini = (stakes**2).sum(axis=1) / np.maximum(stakes.sum(axis=1), 1e-300)
-    return np.asarray(purity * gini - regret.min(axis=1))
+    regret, stakes = np.ascontiguousarray(sums.T).reshape(2, -1, len(sums))
+    gini = (stakes**2).sum(axis=0) / np.maximum(stakes.sum(axis=0), 1e-300)
+    return np.asarray(purity * gini - regret.min(axis=0))
