@@ -203,3 +203,11 @@ def test_an_ending_far_from_the_logged_ones_is_hoped_to_pay():
     hoped = [optimism.rewards(model, found)[found.terminated].mean() for found in (known, new)]
     assert hoped[0] < -5
     assert hoped[1] == pytest.approx(-20 + 40 * np.exp(-fell.sum() / 30), abs=2)
+
+
+@pytest.mark.parametrize(("bend", "waves"), [(0, False), (0.3, True)])
+def test_many_noisy_rows_keep_waves_only_where_a_line_will_not_do(bend, waves):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 2)).astype(np.float32)
+    y = x[:, 0] + bend * np.sin(2 * x[:, 1]) + rng.normal(size=3000)
+    assert bool(process.regress(x, y).process.waves) == waves

@@ -145,6 +145,11 @@ def _standard_fit(x: Singles, y: Floats, start: Floats | None, rough: bool) -> F
         return fit
     if (factor := (found := Unevenness.of(x, y - fit.mean))(x)).min() < 1 / 3:
         trust, unevenness = factor.mean() / factor, found
+    elif len(y) > _SEARCH_ROWS:
+        line = _regressed(x, y, trust, scales, 0)
+        gain = (y - line.mean) ** 2 - (y - fit.mean) ** 2
+        if gain.mean() < gain.std() / np.sqrt(len(y)):  # the one-standard-error rule
+            return line
     scales = _search(x, y, trust, prior, scales, _gaussian)
     fit = _regressed(x, y, trust, scales, _SEARCH_WAVES)
     if len(y) > 2 * _SEARCH_WAVES and (error := np.abs(y - fit.mean).mean()) > 5 * LEAST_NOISE:
