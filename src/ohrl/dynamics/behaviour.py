@@ -7,8 +7,8 @@ describe. Growth stops where none does, so a behaviour that ignores the state gi
 Every logged state counts alike, as in Kneser-Ney smoothing: a state without evidence resembles the
 rare ones, and a much-visited state would otherwise speak for all its neighbours.
 
-It uses neither scikit-learn nor `ohrl.boosting`'s compiled trees, because every fit grows one, and
-loading either takes longer than a tabular fit.
+It does not use `ohrl.boosting`'s compiled trees, because every fit grows one, and loading them
+takes longer than a tabular fit.
 """
 
 from dataclasses import dataclass

@@ -16,8 +16,9 @@ from functools import partial
 import numpy as np
 from scipy.linalg import solve_banded
 
-from ohrl.arrays import Bools, Floats, Ints, group
+from ohrl.arrays import Floats
 from ohrl.evaluation.balance import Balance
+from ohrl.evaluation.cells import cells
 from ohrl.evaluation.choices import Choices
 from ohrl.evaluation.doubly_robust import Flow, doubly_robust, unknown_visits
 from ohrl.evaluation.estimator import Score, Shrink
@@ -26,7 +27,6 @@ from ohrl.evaluation.sample import Sample
 
 _TRACES = (0.9, 0.5)
 """Retrace's λ in each round."""
-_LEAST_IN_A_CELL, _MOST_FOR_CELLS = 10, 50_000
 _LEAST_ARRIVALS = 0.05
 _ROWS_PER_FUNCTION = 20
 
@@ -112,7 +112,7 @@ class Fitted:
         means = [(policy * x).sum(axis=1) for x in (tables if sequential else (q, self.behaviour))]
         summaries = _standardised(np.column_stack(means))
         variables = sample.points if sequential else summaries
-        cell, read = _cells(variables, summaries, followed, 1 + arrivals[followed])
+        cell, read = cells(variables, summaries, followed, 1 + arrivals[followed])
         functions = summaries[:, :1]
         if sequential:
             functions = np.hstack([summaries[:, :2], self._models.linear(read)])
@@ -141,22 +141,3 @@ def _with_shares(sample: Sample, variables: set[int]) -> Sample:
 def _standardised(columns: Floats) -> Floats:
     spread = columns.std(axis=0) + 1e-6 * np.abs(columns).max(axis=0) + 1e-300
     return np.asarray((columns - columns.mean(axis=0)) / spread)
-
-
-def _cells(
-    variables: Floats, summaries: Floats, followed: Ints, visits: Floats
-) -> tuple[Ints, Bools]:
-    """Each context's leaf in a regression tree of the summaries, and the variables that matter.
-
-    The tree is grown on the `followed` contexts, so that every leaf has some.
-    """
-    from sklearn.tree import DecisionTreeRegressor
-
-    stride = len(followed) // _MOST_FOR_CELLS + 1
-    followed, visits = followed[::stride], visits[::stride]
-    if (most := int(np.sqrt(len(followed)) / 2)) < 2:
-        return np.zeros(len(variables), dtype=np.int64), np.ones(variables.shape[1], dtype=bool)
-    least = max(_LEAST_IN_A_CELL, len(followed) // (4 * most))
-    tree = DecisionTreeRegressor(min_samples_leaf=least, max_leaf_nodes=most, random_state=0)
-    tree.fit(variables[followed], summaries[followed], sample_weight=visits)
-    return group(tree.apply(variables).astype(np.int64))[1], tree.feature_importances_ > 0.01

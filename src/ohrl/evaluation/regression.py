@@ -5,6 +5,8 @@ model finds at once. Every step of either kind is kept only if it lowers the hel
 """
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
 
 from ohrl.arrays import Bools, Floats, Ints, sum_by
 from ohrl.boosting.bins import MOST_BINS, UNKNOWN, Bins
@@ -197,12 +199,22 @@ def _best(loss: Loss, component: int, steps: Floats) -> int | None:
 
 def _recalibrated(odds: Floats, held_out: Floats, event: Floats, weight: Floats) -> Floats:
     """Platt's scaling of log-odds, since boosting stops early and leaves them too mild."""
-    from sklearn.linear_model import LogisticRegression
-
     if event.all() or not event.any():
         return odds
-    line = LogisticRegression(solver="newton-cholesky").fit(
-        held_out[:, None], event, weight / weight.mean()
-    )
+    design, weight = np.stack([held_out, np.ones(len(event))]), weight / weight.mean()
+    ridge = np.diag([1.0, 0.0])  # a standard normal prior on the slope
+
+    def loss(line: Floats) -> tuple[float, Floats]:
+        z = line @ design
+        total = weight @ (np.logaddexp(0, z) - event * z) + line @ ridge @ line / 2
+        return total, design @ (weight * (expit(z) - event)) + ridge @ line
+
+    def curvature(line: Floats) -> Floats:
+        chance = expit(line @ design)
+        return np.asarray(design * (weight * chance * (1 - chance)) @ design.T + ridge)
+
+    slope, level = minimize(
+        loss, np.array([1.0, 0.0]), jac=True, hess=curvature, method="trust-exact"
+    ).x
     # Held-out predictions of mere noise run against the events, and must not be turned around.
-    return np.asarray(line.decision_function(odds[:, None])) if line.coef_[0, 0] > 1 else odds
+    return np.asarray(slope * odds + level) if slope > 1 else odds
