@@ -11,7 +11,8 @@ from ohrl.evaluation.regression import _recalibrated
 
 
 @pytest.mark.parametrize("unknown", [0, 0.2])
-def test_the_cells_are_the_leaves_of_cart(unknown):
+def test_the_cells_are_the_leaves_of_cart(unknown, monkeypatch):
+    monkeypatch.setattr("ohrl.evaluation.cells._BATCH", 1000)
     rng = np.random.default_rng(0)
     x = np.c_[rng.normal(size=(2000, 3)), rng.integers(4, size=2000)]
     y = np.c_[x[:, 0] ** 2, np.sin(x[:, 1]) + x[:, 3]]

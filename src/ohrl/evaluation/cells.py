@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ohrl.arrays import Bools, Floats, Ints
+from ohrl.arrays import Bools, Floats, Ints, batches
 
 _LEAST_IN_A_CELL, _MOST_ROWS = 10, 50_000
+_BATCH = 1 << 14
+"""About so many values are searched at once, so that their sums stay in the cache."""
 _NOTABLE, _ROUNDING = 0.01, 1e-12
 """The least gain of a variable, as a share of the tree's; and of a split, per unit of weight."""
 
@@ -26,9 +28,11 @@ class _Leaf(NamedTuple):
     """In the squared error."""
     number: int
     column: int
-    cut: float
+    place: int
+    values: Floats
+    """For each column, the sorted values of the followed contexts here."""
     rows: Ints
-    """For each column, the followed contexts here in its order."""
+    """Which of those contexts has each value."""
     contexts: Ints
 
 
@@ -44,21 +48,26 @@ def cells(
     if (most := int(np.sqrt(len(followed)) / 2)) < 2:
         return cell, np.ones(variables.shape[1], dtype=bool)
     (columns, owner), numbers = _columns(variables), count()
-    x, terms = columns[:, followed], np.vstack([visits, visits * summaries[followed].T])
+    x, terms = columns.take(followed, axis=1), np.vstack([visits, visits * summaries[followed].T])
     least = max(_LEAST_IN_A_CELL, len(followed) // (4 * most))
 
-    def leaf(rows: Ints, contexts: Ints) -> _Leaf:
-        splits = [(*_best_cut(x[j], terms, own, least), j) for j, own in enumerate(rows)]
-        gain, cut, column = max(splits, key=lambda split: split[0])
-        return _Leaf(-gain, next(numbers), column, cut, rows, contexts)
+    def leaf(x: Floats, rows: Ints, contexts: Ints) -> _Leaf:
+        gain, column, place = 0.0, 0, 0
+        for some in batches(len(x), _BATCH // x.shape[1] + 1):
+            if (found := _best_cut(x[some], terms, rows[some], least))[0] > gain:
+                gain, column, place = found[0], some.start + found[1], found[2]
+        return _Leaf(-gain, next(numbers), column, place, x, rows, contexts)
 
-    leaves, gains = [leaf(np.argsort(x), np.arange(len(cell)))], np.zeros(variables.shape[1])
+    order, gains = np.argsort(x), np.zeros(variables.shape[1])
+    leaves = [leaf(np.take_along_axis(x, order, axis=1), order, np.arange(len(cell)))]
     while len(leaves) < most and -leaves[0].change > _ROUNDING * visits.sum():
-        change, _, j, cut, rows, contexts = heapq.heappop(leaves)
+        change, _, j, place, values, rows, contexts = heapq.heappop(leaves)
         gains[owner[j]] -= change
-        own, every = x[j].take(rows) <= cut, columns[j, contexts] <= cut
+        cut = values[j, place : place + 2].mean()
+        own, every = (x[j] <= cut).take(rows), columns[j].take(contexts) <= cut
         for side, some in (own, every), (~own, ~every):
-            heapq.heappush(leaves, leaf(rows[side].reshape(len(x), -1), contexts[some]))
+            kept = np.flatnonzero(side).reshape(len(x), -1)
+            heapq.heappush(leaves, leaf(values.take(kept), rows.take(kept), contexts[some]))
     for k, each in enumerate(sorted(leaves, key=lambda each: each.number)):
         cell[each.contexts] = k
     return cell, gains > _NOTABLE * gains.sum()
@@ -75,17 +84,20 @@ def _columns(variables: Floats) -> tuple[Floats, Ints]:
     return columns, np.append(np.arange(len(rounded)), gappy)
 
 
-def _best_cut(x: Floats, terms: Floats, rows: Ints, least: int) -> tuple[float, float]:
-    """The most that cutting these rows, which are sorted by x, lowers the error; and where.
+def _best_cut(x: Floats, terms: Floats, rows: Ints, least: int) -> tuple[float, int, int]:
+    """The most that a cut lowers the error, its column, and the place of the last row before it.
 
-    `terms` holds each row's weight, and then its weighted summaries.
+    `x` has some columns' sorted values, and `rows` the rows that hold them. `terms` has each row's
+    weight, and then its weighted summaries.
     """
-    x, last = x.take(rows), len(rows) - least
-    if last < least or not len(at := np.flatnonzero(x[least - 1 : last] < x[least : last + 1])):
-        return 0.0, 0.0
-    sums, at = terms.take(rows, axis=1).cumsum(axis=1), at + least - 1
-    left, whole = sums.take(at, axis=1), sums[:, -1:]
+    size, possible = x.shape[1], np.zeros(x.shape, dtype=bool)
+    possible[:, :-1] = x[:, :-1] < x[:, 1:]
+    possible[:, : least - 1] = possible[:, -least:] = False
+    if not len(at := np.flatnonzero(possible)):
+        return 0.0, 0, 0
+    sums = terms.take(rows, axis=1)
+    sums.cumsum(axis=2, out=sums)
+    left, whole = sums.reshape(len(terms), -1).take(at, axis=1), sums[:, 0, -1:]
     excess = left[1:] - whole[1:] / whole[0] * left[0]
     gain = np.einsum("ij,ij->j", excess, excess) * whole[0] / (left[0] * (whole[0] - left[0]))
-    best = gain.argmax()
-    return gain[best], (x[at[best]] + x[at[best] + 1]) / 2
+    return gain.max(), *divmod(int(at[gain.argmax()]), size)
