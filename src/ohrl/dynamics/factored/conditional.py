@@ -56,25 +56,28 @@ class Conditional:
     offset: Ints
     chance: Floats
 
-    def _locate(self, inputs: Inputs) -> tuple[Ints, Ints, Floats]:
-        """Each row's distribution, its anchor with any shift, and the chance of one more shift."""
+    def _locate(self, inputs: Inputs) -> tuple[Ints, Ints, Floats, Floats]:
+        """Each row's distribution, shifted anchor, chance of one more shift, and samples."""
         tree = self.structure.tree
         place = (leaf := tree.leaves(inputs)).copy()
         for level in range(len(self.structure.kept)):
             rows, keys = self.structure.keys(level, inputs, leaf)
             found = find(self.keys, keys)
             place[rows[found >= 0]] = self.places[found[found >= 0]]
-        shift, more = self.trend(inputs, leaf) if self.trend else (0, np.zeros(len(leaf)))
-        return place, tree.anchor(self.target, inputs, leaf) + shift, more
+        shift, more, samples = (
+            self.trend(inputs) if self.trend else (0, np.zeros(len(leaf)), np.inf)
+        )
+        anchor = tree.anchor(self.target, inputs, leaf) + shift
+        return place, anchor, more, np.minimum(samples, self.samples[place])
 
     def outcomes(self, inputs: Inputs, most: float = np.inf) -> tuple[Ints, Ints, Floats, Floats]:
         """For every next value of every row: the row, the value, its chance and its samples."""
-        place, anchor, more = self._locate(inputs)
+        place, anchor, more, samples = self._locate(inputs)
         lengths = self.bounds[place + 1] - self.bounds[place]
         if lengths.sum() > most:
             raise TooLarge("the model has too many joint outcomes to list")
         row, entry = np.repeat(np.arange(len(place)), lengths), spans(self.bounds[place], lengths)
-        offset, chance, samples = self.offset[entry], self.chance[entry], self.samples[place]
+        offset, chance = self.offset[entry], self.chance[entry]
         if self.trend:
             row, offset, chance = _forked(row, offset, chance, offset + 1, more[row])
         values = self.target.values(offset, anchor[row])
@@ -93,7 +96,7 @@ class Conditional:
 
         Where that number falls within its offset's chance decides the shift and the barrier.
         """
-        place, anchor, more = self._locate(inputs)
+        place, anchor, more, samples = self._locate(inputs)
         point = self._cumulative[self.bounds[place]] + uniform
         entry = np.searchsorted(self._cumulative, point) - 1
         entry = np.clip(entry, self.bounds[place], self.bounds[place + 1] - 1)
@@ -102,7 +105,7 @@ class Conditional:
         if self.barriers:
             shut = self.barriers.chance(inputs, own := inputs[:, self.target.own], values)
             values = np.where(within < shut, own, values)
-        return values, self.samples[place]
+        return values, samples
 
     @cached_property
     def _cumulative(self) -> Floats:

@@ -21,8 +21,8 @@ from ohrl.dynamics.factored import contexts
 from ohrl.dynamics.factored.barriers import Barriers, BarrierSearch
 from ohrl.dynamics.factored.conditional import Conditional, Structure
 from ohrl.dynamics.factored.inputs import RARE, Columns, Inputs, design_weights, hashed
-from ohrl.dynamics.factored.tree import Cells, Intended, Target, TreeRows, grow
-from ohrl.dynamics.factored.trend import Trend, find_trend
+from ohrl.dynamics.factored.tree import Cells, Intended, Target, Tree, TreeRows, grow
+from ohrl.dynamics.factored.trend import Trend, TrendFit, find_trend
 
 _ENDLESS = 1e12
 """The samples that a leaf counts for, so that none of a context's own are taken out of it."""
@@ -58,10 +58,11 @@ class ConditionalFit:
         self._rows = TreeRows(inputs, count, _totals(context, count), mechanism[inputs[:, 0]])
         self._cells, self._weight = self._grown(self._rows)
         self._barriers: Barriers | None = None
-        self._trend: Trend | None = None
+        self._trend_fit: tuple[TrendFit, csr_array] | None = None
+        """With the `_shares` of its rows."""
         if len(one) > context.max() + 1:  # contexts are exact if none of them is random
             self._allow_for_barriers()
-            self._allow_for_a_trend(starts[0])
+            self._allow_for_a_trend()
         self._structure = _refinements(self._cells, self._rows.count, self._weight, starts)
 
     def _allow_for_barriers(self) -> None:
@@ -82,15 +83,25 @@ class ConditionalFit:
                 self._adopt(intended)
                 self._barriers, self._cells, self._weight = barriers, cells, weight
 
-    def _allow_for_a_trend(self, given: Bools) -> None:
-        """Take the shift out of the values, if there is one. The `given` columns make contexts."""
-        context = hashed(self._rows.inputs, given)
+    def _allow_for_a_trend(self) -> None:
+        """Take the shift out of the values, if there is one."""
+
+        def regrown(intended: Intended) -> Tree:
+            return self._grown(intended.applied(self._rows, self._target))[0].tree
+
         tested, ordered = np.flatnonzero(self._parents), self._columns.ordered
-        if found := find_trend(self._cells, context, self._rows.count, tested, ordered):
-            self._trend, intended = found
+        if found := find_trend(self._cells, self._rows.count, tested, ordered, regrown):
+            fit, tree, intended = found
+            self._trend_fit = fit, self._shares
             self._adopt(intended)
-            self._cells = Cells(self._target, self._cells.tree, self._rows.inputs)
+            self._cells = Cells(self._target, tree, self._rows.inputs)
             self._weight = self._weight[intended.origin] * intended.share
+
+    def _trend(self, drawn: Floats | None) -> Trend | None:
+        if self._trend_fit is None:
+            return None
+        fit, shares = self._trend_fit
+        return fit.trend if drawn is None else fit.redrawn(shares @ drawn)
 
     def _adopt(self, intended: Intended) -> None:
         self._rows = intended.applied(self._rows, self._target)
@@ -120,7 +131,8 @@ class ConditionalFit:
         table, order = groups.table, np.argsort(groups.keys)
         found = groups.keys[order], len(structure.strength) + order, 1 / (1 - groups.certainty) - 1
         entries = table.bounds, cells.offset_of[table.outcome], table.chance
-        return Conditional(self._target, structure, self._trend, self._barriers, *found, *entries)
+        trend = self._trend(drawn)
+        return Conditional(self._target, structure, trend, self._barriers, *found, *entries)
 
 
 def _refinements(cells: Cells, count: Floats, weight: Floats, starts: list[Bools]) -> Structure:

@@ -13,6 +13,8 @@ from ohrl.dynamics.factored.reward import RewardModel, RewardStructure
 from ohrl.dynamics.factored.splines import Terms
 from ohrl.dynamics.factored.tree import Anchors, Target, Tree
 from ohrl.dynamics.factored.trend import Trend
+from ohrl.dynamics.smooth.inputs import Encoding
+from ohrl.dynamics.smooth.process import Process
 from ohrl.problem.problem import Problem
 from ohrl.storage import Layout
 
@@ -23,7 +25,12 @@ _FIELDS: dict[type, tuple[tuple[str, ...], dict[str, type]]] = {
     Tree: (("child",), {"tests": Tests, "anchors": Anchors}),
     Structure: (("kept", "strength"), {"tree": Tree}),
     Barriers: (("kept", "keys", "shut"), {}),
-    Trend: (("weights", "limits", "shifted"), {"terms": Terms}),
+    Encoding: (("column", "label", "centre", "spread"), {}),
+    Process: (("scales", "waves", "weights", "noise"), {}),
+    Trend: (
+        ("parents", "limits", "shifted"),
+        {"encoding": Encoding, "process": Process, "tree": Tree},
+    ),
     Conditional: (
         ("keys", "places", "samples", "bounds", "offset", "chance"),
         {"target": Target, "structure": Structure, "trend": Trend, "barriers": Barriers},

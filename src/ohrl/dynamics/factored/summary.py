@@ -51,7 +51,7 @@ def _parents(conditional: Conditional) -> Ints:
     kept = np.flatnonzero(structure.kept[0, structure.strength < _NOTABLE].any(axis=0))
     used = [tree.tests.column[tree.child >= 0], anchors.other[anchors.sign != 0], own, kept]
     used += [np.flatnonzero(conditional.barriers.kept)] if conditional.barriers else []
-    used += [conditional.trend.terms.tests.column[1:]] if conditional.trend else []
+    used += [conditional.trend.parents] if conditional.trend else []
     return np.concatenate(used)
 
 
@@ -73,9 +73,13 @@ def _as_sum(model: FactoredModel, conditional: Conditional, variable: int) -> st
     """The next value as a sum of ranges and a constant, if one leaf with one offset explains it."""
     tree, columns, problem = conditional.structure.tree, model.columns, model.problem
     own, sign = tree.anchors.own[0], tree.anchors.sign[0]
-    if len(tree.child) > 1 or np.ptp(conditional.offset) or conditional.barriers or own % 1:
+    if len(tree.child) > 1 or np.ptp(conditional.offset) or own % 1:
         return None
-    if not model.abstractions.relevant[:, variable].all():
+    if (
+        conditional.barriers
+        or conditional.trend
+        or not model.abstractions.relevant[:, variable].all()
+    ):
         return None
     ranges = {v.name: v.labels for v in problem.space} | problem.actions.parts
     ranges[columns.names[0]] = problem.actions

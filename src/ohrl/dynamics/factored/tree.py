@@ -108,6 +108,20 @@ class Tree:
                 waiting += [(child, rows[passed]), (child + 1, rows[~passed])]
         return leaf
 
+    def merged(self, marked: Bools) -> tuple["Tree", Bools]:
+        """The tree with one leaf for each branch whose leaves are all marked, and its new marks.
+
+        Such a leaf's anchor holds the whole variable or none of it, since a rounded share is jagged.
+        """
+        marked, kept = marked.copy(), np.ones(len(marked), dtype=bool)
+        for node in np.flatnonzero(self.child >= 0)[::-1]:
+            marked[node] = marked[children := self.child[node] + np.arange(2)].all()
+            kept[children] = not marked[node]
+        child = np.where(marked | (self.child < 0), -1, np.cumsum(kept)[self.child] - 1)
+        own = np.where(marked, np.ceil(self.anchors.own), self.anchors.own)
+        anchors = replace(self.anchors, own=own)[np.flatnonzero(kept)]
+        return Tree(self.tests[kept], child[kept], anchors), marked[kept]
+
     def anchor(self, target: Target, inputs: Inputs, leaf: Ints) -> Ints:
         """The value of each row's anchor."""
         anchors = self.anchors[leaf]

@@ -158,6 +158,24 @@ def _standard_fit(x: Singles, y: Floats, start: Floats | None, rough: bool) -> F
     return fit._replace(unevenness=unevenness)
 
 
+def regress_means(
+    x: Singles, y: Floats, count: Floats, squares: float, earlier: Process | None
+) -> tuple[Process, float]:
+    """The process for means of `count` numbers each, and its effective number of parameters.
+
+    `squares` is the sum of the numbers' squared deviations from their means, which bounds the noise
+    from below. It keeps the scales of an `earlier` process.
+    """
+    spread, trust = np.sqrt((squares + count @ y**2) / count.sum()), np.sqrt(count)
+    least = max(np.sqrt(squares / (np.maximum(count - 1, 0).sum() + 1)) / spread, LEAST_NOISE)
+    y, prior = y / spread, _first_scales(x.shape[1], 1.0, noise=0.7)
+    scales = earlier.scales if earlier else _search(x, y, trust, prior, None, _gaussian, least)
+    found, _, variance, _ = _regressed(x, y, trust, scales, _SEARCH_WAVES, least)
+    noise = found.noise * trust.min()
+    freedom = float(np.sum(1 - noise**2 / count / variance))
+    return Process(scales, found.waves, found.weights * spread, noise * spread), freedom
+
+
 def classify(x: Singles, happened: NDArray[np.bool_], start: Floats | None = None) -> Fit:
     """The process for the log odds of an event."""
     if happened.all() or not happened.any():
@@ -181,10 +199,10 @@ def _constant(x: Singles, value: float) -> Fit:
     return Fit(Process(scales, 0, weights), np.full(len(x), value), np.zeros(len(x)))
 
 
-def _first_scales(inputs: int, height: float) -> Floats:
+def _first_scales(inputs: int, height: float, noise: float = 0.1) -> Floats:
     """The prior's centre."""
     frequency, slope = 0.5 / np.sqrt(inputs + 1), height / 3
-    return np.asarray(np.log([*[frequency] * inputs, *[slope] * inputs, height, 0.1]))
+    return np.asarray(np.log([*[frequency] * inputs, *[slope] * inputs, height, noise]))
 
 
 @cache
@@ -227,10 +245,12 @@ def _with_draws(mean: Floats, variances: Floats, directions: Floats) -> Floats:
     return np.column_stack([mean, directions @ (np.sqrt(variances.clip(0))[:, None] * normal)])
 
 
-def _regressed(x: Singles, y: Floats, trust: Floats, scales: Floats, waves: int) -> Fit:
+def _regressed(
+    x: Singles, y: Floats, trust: Floats, scales: Floats, waves: int, least: float = LEAST_NOISE
+) -> Fit:
     """The posterior under these scales, with the noise set by MacKay's fixed point.
 
-    A row's noise is that over its `trust`.
+    That is at least `least`, and a row's noise is that over its `trust`.
     """
     features, y = _features(x, scales, waves, trust), y * trust
     values, vectors = np.linalg.eigh(features.T @ features)
@@ -239,7 +259,7 @@ def _regressed(x: Singles, y: Floats, trust: Floats, scales: Floats, waves: int)
     for _ in range(8):
         misfit = y @ y - projected**2 @ ((values + 2 * noise) / (values + noise) ** 2)
         free = len(y) - (values / (values + noise)).sum()
-        noise = max(misfit / max(free, 1e-3), LEAST_NOISE**2)
+        noise = max(misfit / max(free, 1e-3), least**2)
     residual = y - turned @ (mean := projected / (values + noise))
     kept = np.maximum(1 - np.square(turned, out=turned) @ (1 / (values + noise)), 1e-9)
     weights = _with_draws(vectors @ mean, noise / (values + noise), vectors)
@@ -309,8 +329,9 @@ def _search(
     centre: Floats,
     start: Floats | None,
     likelihood: Callable[[Floats, Floats, float], tuple[float, Floats, float]],
+    least: float = LEAST_NOISE,
 ) -> Floats:
-    """The scales of highest posterior density."""
+    """The scales of highest posterior density, with the noise at `least` or more."""
     rows = np.random.default_rng(0).permutation(len(y))[
         : _SEARCH_ROWS if likelihood is _gaussian else None
     ]
@@ -332,7 +353,9 @@ def _search(
         away = (scales - centre) / _PRIOR_SPREAD
         return float(loss + away @ away / 2) / len(y), (slope + away / _PRIOR_SPREAD) / len(y)
 
-    bounds = [(-9.0, 2.5)] * inputs + [(-9.0, 5.0)] * (inputs + 1) + [(np.log(LEAST_NOISE), 0.5)]
+    bounds = (
+        [(-9.0, 2.5)] * inputs + [(-9.0, 5.0)] * (inputs + 1) + [(min(np.log(least), 0.5), 0.5)]
+    )
     first, steps = (centre, _SEARCH_STEPS) if start is None else (start, _SEARCH_STEPS // 3)
     found = minimize(objective, first, jac=True, bounds=bounds, tol=1e-5, options={"maxfun": steps})
     return np.asarray(found.x)

@@ -114,11 +114,14 @@ class SolvedModel:
         """The best action in each state, or −1."""
         return np.append(self.mdp.action, -1)[self.solution.choice]
 
-    def loss(self, other: FactoredModel) -> float:
+    def likewise(self, other: FactoredModel) -> "SolvedModel":
+        """Another model, solved from the same states."""
+        return SolvedModel.of(other, self.log, self.reach.states, self)
+
+    def loss(self, rival: "SolvedModel") -> float:
         """What the best policy of another model loses in this one, as a share of `_stake`."""
         mdp, states = self.mdp, self.reach.states
-        rival = SolvedModel.of(other, self.log, states, self)
-        taken = mdp.action == rival.greedy()[rival.reach.rows(states)][mdp.state]
+        taken = mdp.action == np.append(rival.greedy(), -1)[rival.reach.rows(states)][mdp.state]
         choice = mdp.greedy(np.where(taken, np.inf, self.gaps))  # lacking an action, the worst
         lost = self._best - self._value(np.isin(np.arange(len(taken)), choice).astype(np.float64))
         return lost / max(self._stake, lost) if lost > 1e-9 * np.abs(self.solution.q).max() else 0
@@ -151,12 +154,16 @@ class AdditiveSolution:
         """The action values. Every model gets the same random numbers."""
         return plan_additively(self.model, self.seeds, _ADDITIVE_STATES, np.random.default_rng(0))
 
-    def loss(self, other: FactoredModel) -> float:
+    def likewise(self, other: FactoredModel) -> "AdditiveSolution":
+        """Another model, solved from the same states."""
+        return replace(self, model=other)
+
+    def loss(self, rival: "AdditiveSolution") -> float:
         """The mean gap of another model's best actions, as a share of that of random ones."""
         rng = np.random.default_rng(1)
         states = visited_states(self.model, self.seeds, self.q, _ADDITIVE_STATES, rng)
         allowed = self.model.problem.allowed(states) & self.model.known
         q = np.ma.masked_array(self.q(states), ~allowed)
         gaps = q.max(axis=1, keepdims=True) - q
-        taken = replace(self, model=other).q.greedy(states, allowed)
+        taken = rival.q.greedy(states, allowed)
         return float(gaps[np.arange(len(q)), taken].mean() / (gaps.mean() or 1))
