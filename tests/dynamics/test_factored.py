@@ -251,12 +251,38 @@ def test_a_trend_predicts_a_smooth_dependence_better_than_the_tree_alone(monkeyp
 
 
 def test_a_policy_file_keeps_the_trend(tmp_path):
-    policy = ohrl.fit(steps_of(harvest, 400, {"s": 40}, actions=4).log, learner="model")
+    steps = steps_of(harvest, 400, {"s": 40}, actions=4)
+    policy = ohrl.fit(steps.log, learner="model")
     policy.save(tmp_path / "policy.npz")
     [fitted], [loaded] = (
         p.values.model.learned for p in (policy, ohrl.load_policy(tmp_path / "policy.npz"))
     )
-    np.testing.assert_array_equal(loaded.trend.weights, fitted.trend.weights)
+    np.testing.assert_allclose(loaded.trend(steps.inputs), fitted.trend(steps.inputs), rtol=1e-6)
+
+
+def queue(rng, action, s):
+    """Arrivals, less a service that each action speeds a little. It is often empty or full."""
+    served = rng.binomial(4, np.array([0.3, 0.45, 0.6])[action])
+    return np.clip(s + rng.poisson(1.6, len(s)) - served, 0, 7), 0
+
+
+def test_a_trend_sees_the_actions_effects_through_the_ends_of_the_range():
+    steps = steps_of(queue, 1500, {"s": 8}, actions=3)
+    for s, action in product((0, 4, 7), range(3)):
+        truth = queue(np.random.default_rng(0), np.full(50_000, action), np.full(50_000, s))[0]
+        mean = sum(to * p for (to,), p in predicted(steps, (s,), action)[0].items())
+        assert mean == pytest.approx(truth.mean(), abs=0.15)
+
+
+def test_a_bootstrap_varies_the_trend_as_fresh_samples_would():
+    def effect(model):
+        found = model.outcomes(np.full((2, 1), 4.0), np.array([0, 2]), np.ones((2, 1), dtype=bool))
+        return np.diff(np.bincount(found.pair, found.probability * found.after[:, 0]))[0]
+
+    logs = [steps_of(queue, 1500, {"s": 8}, actions=3, seed=seed) for seed in range(16)]
+    weights = np.random.default_rng(0).exponential(size=(30, 1500))
+    fresh = np.std([effect(steps.model()) for steps in logs])
+    assert 0.6 < np.std([effect(logs[0].model(emphasis=w)) for w in weights]) / fresh < 1.6
 
 
 def test_drawn_values_have_the_listed_chances():

@@ -200,8 +200,8 @@ def test_the_expected_loss_is_that_of_two_normal_arms(monkeypatch):
     monkeypatch.setattr(stopping, "_REPLICATES", 200)
     steps = Steps(log := log_of(rows))
     plan = OptimisticPlan(solved.SolvedModel.of(steps.model(), log, log.states[log.source]), steps)
-    swapped = norm.cdf(-0.2 / np.sqrt(2 * 2 / 100))
-    assert stopping.expected_loss(plan, steps) == pytest.approx(swapped / 2, abs=0.05)
+    swapped = norm.cdf(-0.2 / np.sqrt(2 / 100))
+    assert stopping.expected_loss(plan, steps) == pytest.approx(swapped, abs=0.03)
 
 
 def test_at_the_limit_it_says_what_may_still_be_lost(monkeypatch, caplog):

@@ -107,5 +107,6 @@ class Balance:
 
     def _solved(self, matrix: Floats, right: Floats) -> Floats:
         """The least-squares solution, in which nearly dependent functions count as one."""
-        ridge = (_CLOSE_ENOUGH / self.flow.weight.sum()) ** 2 * np.eye(len(right))
-        return np.asarray(np.linalg.solve(matrix.T @ matrix + ridge, matrix.T @ right), np.float64)
+        left, values, turned = np.linalg.svd(matrix.astype(np.float64))
+        ridge = (_CLOSE_ENOUGH / self.flow.weight.sum()) ** 2
+        return np.asarray((right @ left * values / (values**2 + ridge)) @ turned)

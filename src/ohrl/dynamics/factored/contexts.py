@@ -43,7 +43,7 @@ def select(
         for start in starts
     ]
     kept, fits = (np.array(part) for part in zip(*found, strict=True))
-    best = np.argmax([_evidence(each) for each in fits], axis=0), np.arange(leaves)
+    best = np.argmax([evidence(each) for each in fits], axis=0), np.arange(leaves)
     return kept[best], 1 / (_posterior(fits[best]) @ (1 / (1 + STRENGTHS))) - 1
 
 
@@ -67,7 +67,7 @@ def own_strengths(fits: Floats, leaf: Ints) -> Floats:
 
 
 def _posterior(fits: Floats) -> Floats:
-    return np.asarray(_PRIOR * np.exp(fits - _evidence(fits)[:, None]))
+    return np.asarray(_PRIOR * np.exp(fits - evidence(fits)[:, None]))
 
 
 def _eliminate(
@@ -77,17 +77,17 @@ def _eliminate(
     keys, rows = hashed(inputs, kept[0], leaf), np.arange(len(leaf))
     columns, now = np.flatnonzero(kept[0]), likelihood(*group(keys))
     fewer = (without(keys, inputs[:, j], j) for j in columns)
-    alone = np.array([_evidence(likelihood(*group(each))) for each in fewer]).reshape(-1, len(kept))
-    hopeful = (alone >= _evidence(now) - _TIE).sum(axis=0).max()
+    alone = np.array([evidence(likelihood(*group(each))) for each in fewer]).reshape(-1, len(kept))
+    hopeful = (alone >= evidence(now) - _TIE).sum(axis=0).max()
     for dropped in columns[np.argsort(-alone, axis=0, kind="stable")[:hopeful]]:
         shorter = without(keys, inputs[rows, dropped[leaf]], dropped[leaf])
-        better = _evidence(then := likelihood(*group(shorter))) >= _evidence(now) - _TIE
+        better = evidence(then := likelihood(*group(shorter))) >= evidence(now) - _TIE
         kept[better, dropped[better]], now[better] = False, then[better]
         keys = np.where(better[leaf], shorter, keys)
     return kept, now
 
 
-def _evidence(fits: Floats) -> Floats:
+def evidence(fits: Floats) -> Floats:
     """Each leaf's log likelihood, averaged over κ."""
     most = fits.max(axis=1)
     return np.asarray(most + np.log(np.exp(fits - most[:, None]) @ _PRIOR))

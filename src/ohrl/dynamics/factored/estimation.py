@@ -62,7 +62,7 @@ class ConditionalFit:
         """With the `_shares` of its rows."""
         if len(one) > context.max() + 1:  # contexts are exact if none of them is random
             self._allow_for_barriers()
-            self._allow_for_a_trend()
+            self._allow_for_a_trend(starts[0])
         self._structure = _refinements(self._cells, self._rows.count, self._weight, starts)
 
     def _allow_for_barriers(self) -> None:
@@ -83,15 +83,17 @@ class ConditionalFit:
                 self._adopt(intended)
                 self._barriers, self._cells, self._weight = barriers, cells, weight
 
-    def _allow_for_a_trend(self) -> None:
-        """Take the shift out of the values, if there is one."""
+    def _allow_for_a_trend(self, given: Bools) -> None:
+        """Take the shift out of the values, if there is one. The `given` columns make contexts."""
 
         def regrown(intended: Intended) -> Tree:
             return self._grown(intended.applied(self._rows, self._target))[0].tree
 
         tested, ordered = np.flatnonzero(self._parents), self._columns.ordered
-        if found := find_trend(self._cells, self._rows.count, tested, ordered, regrown):
-            fit, tree, intended = found
+        if not (found := find_trend(self._cells, self._rows.count, tested, ordered, regrown)):
+            return
+        fit, tree, intended, gain = found
+        if gain > _gain_from_contexts(self._cells, self._rows.count, given):
             self._trend_fit = fit, self._shares
             self._adopt(intended)
             self._cells = Cells(self._target, tree, self._rows.inputs)
@@ -151,6 +153,15 @@ def _refinements(cells: Cells, count: Floats, weight: Floats, starts: list[Bools
         levels[1:] &= (levels[1:] != levels[:-1]).any(axis=2, keepdims=True)
         kept[:, nodes] = levels
     return Structure(tree, kept, strength)
+
+
+def _gain_from_contexts(cells: Cells, count: Floats, given: Bools) -> float:
+    """How far the log marginal likelihood rises if the `given` columns split each leaf."""
+    leaf, usual = group(cells.leaf)[1], cells.shares(count)[cells.outcome]
+    likelihood = _likelihood(leaf, cells.outcome, count, usual)
+    return float(
+        contexts.evidence(likelihood(*group(hashed(cells.inputs, given, leaf)))).clip(0).sum()
+    )
 
 
 def _totals(place: Ints, numbers: Floats) -> Floats:

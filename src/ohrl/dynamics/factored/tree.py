@@ -111,7 +111,7 @@ class Tree:
     def merged(self, marked: Bools) -> tuple["Tree", Bools]:
         """The tree with one leaf for each branch whose leaves are all marked, and its new marks.
 
-        Such a leaf's anchor holds the whole variable or none of it, since a rounded share is jagged.
+        Its anchor holds the whole variable or none of it, since a rounded share is jagged.
         """
         marked, kept = marked.copy(), np.ones(len(marked), dtype=bool)
         for node in np.flatnonzero(self.child >= 0)[::-1]:
@@ -232,7 +232,9 @@ class _Search:
     def best(self, members: Ints, weight: Floats, may_split: bool) -> tuple[int, int]:
         """The node's best anchor, and the test to split it by, or −1 if it is better as a leaf."""
         counts = self._counts(members, weight)
-        score = self._terms(counts).sum(axis=1) - gammaln(1 + weight.sum()) + self._prior
+        score = (
+            log_evidence(counts, self._size).sum(axis=1) - gammaln(1 + weight.sum()) + self._prior
+        )
         anchor = int(np.argmax(score >= score.max() - 1e-9))
         pure = np.count_nonzero(counts[anchor]) == 1 and not np.ptp(self._rows.mechanism[members])
         if pure or not may_split or not len(self.tests.column):
@@ -247,10 +249,6 @@ class _Search:
         anchors = len(self._prior)
         flat = self._outcome[members].ravel()
         return sum_by(flat, np.repeat(weight, anchors), anchors * self._width).reshape(anchors, -1)
-
-    def _terms(self, counts: Floats) -> Floats:
-        """Each outcome's part of the log marginal likelihood, with one pseudo-count in all."""
-        return np.asarray(gammaln(counts + 1 / self._size) - gammaln(1 / self._size))
 
     def _split_scores(self, members: Ints, weight: Floats, anchors: Ints) -> Floats:
         """The log posterior of splitting by each test, each side taking its best anchor."""
@@ -267,7 +265,10 @@ class _Search:
             no = np.maximum(sum_by(place, entries, 0)[:, None] - yes, 0)
             starts = np.searchsorted(outcomes[first], anchors * self._width)
             sides = np.hstack([yes, no])
-            likelihood = np.add.reduceat(self._terms(sides), starts) + self._prior[anchors, None]
+            likelihood = (
+                np.add.reduceat(log_evidence(sides, self._size), starts)
+                + self._prior[anchors, None]
+            )
             best = likelihood.max(axis=0) - gammaln(1 + sides.sum(axis=0) / len(anchors))
             scores[useful] = best.reshape(2, -1).sum(axis=0) + _prior(self.tests.column[useful])
         if np.ptp(mechanism := self._rows.mechanism[members]):
@@ -276,6 +277,11 @@ class _Search:
             if len(parting := tests[(each % 1 == 0).all(axis=0)]):
                 scores[parting[scores[parting].argmax()]] = np.inf
         return scores
+
+
+def log_evidence(counts: Floats, size: int) -> Floats:
+    """Each offset's part of a leaf's log marginal likelihood, with one pseudo-count in all."""
+    return np.asarray(gammaln(counts + 1 / size) - gammaln(1 / size))
 
 
 def _prior(column: Ints) -> Floats:

@@ -7,7 +7,8 @@ Its mean is a Gaussian process over the action and the inputs that `splines` sel
 rounded up or down at random so as to keep that mean.
 Method: merge the tree's noisy leaves. Find the offsets by EM, and regress what they leave over, in
 turn; a value at an end of the range is censored. Then grow the tree again on the unshifted values.
-The result is kept if it beats the first tree by Akaike's criterion.
+It is kept if it beats the first tree and its `contexts` in marginal likelihood. The rounding blurs
+every distribution a little, so the contexts win in the end unless the trend is right.
 Source: Buckley and James 1979 (regression with censored data).
 """
 
@@ -15,11 +16,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import gammaln, xlogy
 
 from ohrl.arrays import Bools, Floats, Ints, group, spans, sum_by
 from ohrl.dynamics.factored.inputs import RARE, Inputs, hashed
 from ohrl.dynamics.factored.splines import Means, fit_terms
-from ohrl.dynamics.factored.tree import Cells, Intended, Tree
+from ohrl.dynamics.factored.tree import Cells, Intended, Tree, log_evidence
 from ohrl.dynamics.smooth.inputs import Encoding
 from ohrl.dynamics.smooth.process import Process, regress_means
 
@@ -45,7 +47,7 @@ class Trend:
     """For each node of that tree, whether its steps are noisy."""
 
     def __call__(self, inputs: Inputs) -> tuple[Ints, Floats, Floats]:
-        """Each row's shift rounded down, the chance of one more, and the samples behind the mean."""
+        """Each row's shift rounded down, the chance of one more, and the samples behind it."""
         first, same = _distinct(inputs, self.encoding.column)
         mean, deviation = self.process(self.encoding(inputs[first].astype(np.float64)))
         shifted = self.shifted[self.tree.leaves(inputs)]
@@ -75,14 +77,14 @@ class TrendFit:
             np.average(self.response[rows], weights=n[rows]) for n in (count, self.count)
         )
         response = self.response - now + before
-        process = _regressed(self.inputs, count, response, trend.encoding, trend.process)[0]
-        return replace(trend, process=process)
+        process, limits, _ = _regressed(self.inputs, count, response, trend.encoding, trend.process)
+        return replace(trend, process=process, limits=limits)
 
 
 def find_trend(
     cells: Cells, count: Floats, tested: Ints, ordered: Bools, grow: Callable[[Intended], Tree]
-) -> tuple[TrendFit, Tree, Intended] | None:
-    """The trend over the tested columns, if the rows show one; a tree, and the values without it."""
+) -> tuple[TrendFit, Tree, Intended, float] | None:
+    """The trend over the tested columns, if any; the tree and the values without it; its gain."""
     noisy = np.bincount(cells.leaf_of, minlength=len(cells.tree.child)) >= _SEVERAL
     if not cells.target.ordered or not (rows := noisy[cells.leaf]).any():
         return None
@@ -104,8 +106,8 @@ def find_trend(
         offsets = _Offsets(merged, count, rows, fit.trend)
     tree = grow(offsets.intended)
     offsets = _Offsets(Cells(cells.target, tree, inputs), count, rows, fit.trend)
-    better = offsets.merit - freedom > _Offsets(cells, count, rows).merit
-    return (fit, tree, offsets.intended) if better else None
+    gain = offsets.merit - freedom - _Offsets(cells, count, np.zeros_like(rows)).merit
+    return fit, tree, offsets.intended, gain
 
 
 def _regressed(
@@ -143,9 +145,9 @@ class _Offsets:
     def __init__(
         self, cells: Cells, count: Floats, noisy: Bools, trend: Trend | None = None
     ) -> None:
-        whole, more = trend(cells.inputs)[:2] if trend else (0 * cells.leaf, 0 * count)
+        least, more = trend(cells.inputs)[:2] if trend else (0 * cells.leaf, 0 * count)
         row, up = np.nonzero(prior := np.column_stack([1 - more, more]))
-        prior, shift, leaf = prior[row, up], whole[row] + up, cells.leaf[row]
+        prior, shift, leaf = prior[row, up], least[row] + up, cells.leaf[row]
         offset = cells.offset_of[cells.outcome[row]] - shift
         one, exact = group(leaf * (np.ptp(offset) + 1) + offset - offset.min())
         leaf_of, offset_of, value = leaf[one], offset[one], cells.inputs[row, cells.target.column]
@@ -158,13 +160,14 @@ class _Offsets:
         share = prior * (exact == (outcome := spans(low, ways)))
         for _ in range(_EM_ROUNDS):
             drawn = sum_by(outcome, count[row] * share, 0)
-            usual = drawn / sum_by(leaf_of, drawn, 0)[leaf_of]
+            usual = drawn / (whole := sum_by(leaf_of, drawn, 0))[leaf_of]
             chance = sum_by(row, joint := prior * usual[outcome], 0)
             share = joint / chance[row]
-        self.merit = float(count @ np.log(chance) - np.minimum(drawn, 1).sum())
-        """The log likelihood, less the number of offsets."""
+        marginal = log_evidence(drawn, cells.target.size).sum() - gammaln(1 + whole).sum()
+        self.merit = float(count @ np.log(chance) + marginal - xlogy(drawn, usual).sum())
+        """The log likelihood, less the price of the offsets' chances by the tree's own measure."""
         self.intended = Intended.of(row, cells.anchor[row] + offset_of[outcome], share)
         moved = sum_by(row, share * (offset_of[outcome] + shift), 0)
         moved -= sum_by(leaf_of, usual * offset_of, 0)[cells.leaf]
         self.response = np.where(noisy, moved, np.nan)
-        """How far each unclipped value lay from its anchor plus the mean offset; NaN if unshifted."""
+        """Each unclipped value, less its anchor and the mean offset; NaN if it is not noisy."""

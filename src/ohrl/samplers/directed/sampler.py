@@ -4,7 +4,7 @@ Method: fit the factored model to the samples so far, and act optimistically in 
 `baseline` is followed at first, and later breaks ties.
 Stopping rule: `stopping`, and only if the walk allows it.
 Departures: the model is fitted again only when the steps since have paid for it. That price is
-counted in the model's transitions and no clock is read, so one seed gives one log on any machine.
+counted in the model's transitions and no clock is read, so one seed gives one log.
 
 The recorded probability is that of the action given all that went before: 1 unless it was drawn.
 With a "number" variable there is no such model, and `curious` takes over.

@@ -1,7 +1,9 @@
 """The sampler's model, solved exactly if its outcomes can be listed, and otherwise additively."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -25,8 +27,28 @@ MOST_OUTCOMES = 400_000
 _ADDITIVE_STATES = 1_000
 
 
+class _Solved(ABC):
+    """A model with its best policy. Losses are shares of what that policy gains."""
+
+    def loss_of(self, other: FactoredModel) -> float:
+        """What the best policy of another model loses in this one."""
+        return self._loss(self._likewise(other))
+
+    def loss_in(self, other: FactoredModel) -> float:
+        """What the best policy of this model loses in another."""
+        return self._likewise(other)._loss(self)
+
+    @abstractmethod
+    def _likewise(self, other: FactoredModel) -> Self:
+        """Another model, solved from the same states."""
+
+    @abstractmethod
+    def _loss(self, rival: Self) -> float:
+        """What the rival's best policy loses in this model."""
+
+
 @dataclass(frozen=True)
-class SolvedModel:
+class SolvedModel(_Solved):
     """The model over the states that it reaches, discounted a little even at γ = 1."""
 
     log: Log
@@ -114,12 +136,11 @@ class SolvedModel:
         """The best action in each state, or −1."""
         return np.append(self.mdp.action, -1)[self.solution.choice]
 
-    def likewise(self, other: FactoredModel) -> "SolvedModel":
-        """Another model, solved from the same states."""
+    def _likewise(self, other: FactoredModel) -> "SolvedModel":
         return SolvedModel.of(other, self.log, self.reach.states, self)
 
-    def loss(self, rival: "SolvedModel") -> float:
-        """What the best policy of another model loses in this one, as a share of `_stake`."""
+    def _loss(self, rival: "SolvedModel") -> float:
+        """As a share of `_stake`."""
         mdp, states = self.mdp, self.reach.states
         taken = mdp.action == np.append(rival.greedy(), -1)[rival.reach.rows(states)][mdp.state]
         choice = mdp.greedy(np.where(taken, np.inf, self.gaps))  # lacking an action, the worst
@@ -143,7 +164,7 @@ class SolvedModel:
 
 
 @dataclass(frozen=True)
-class AdditiveSolution:
+class AdditiveSolution(_Solved):
     """The stand-in for a `SolvedModel` whose outcomes are too many."""
 
     model: FactoredModel
@@ -154,12 +175,11 @@ class AdditiveSolution:
         """The action values. Every model gets the same random numbers."""
         return plan_additively(self.model, self.seeds, _ADDITIVE_STATES, np.random.default_rng(0))
 
-    def likewise(self, other: FactoredModel) -> "AdditiveSolution":
-        """Another model, solved from the same states."""
+    def _likewise(self, other: FactoredModel) -> "AdditiveSolution":
         return replace(self, model=other)
 
-    def loss(self, rival: "AdditiveSolution") -> float:
-        """The mean gap of another model's best actions, as a share of that of random ones."""
+    def _loss(self, rival: "AdditiveSolution") -> float:
+        """The mean gap of the rival's best actions, as a share of that of random ones."""
         rng = np.random.default_rng(1)
         states = visited_states(self.model, self.seeds, self.q, _ADDITIVE_STATES, rng)
         allowed = self.model.problem.allowed(states) & self.model.known

@@ -6,8 +6,8 @@ Sampling stops once all of these hold:
    have shown (`surprise`) is at most 1% for each 500 samples so far. The bar eases as samples
    grow, because the tries that are still lacking have then proved dear. A plan that does not
    cover every state that the model reaches never passes.
-2. The *expected loss* is at most `LOSS`. It is what the fitted policy loses, on average, in Bayesian
-   bootstrap replicates of the model (Rubin 1981): the expected value of perfect information.
+2. The *expected loss* is at most `LOSS`: the mean loss of the fitted policy in Bayesian bootstrap
+   replicates of the model (Rubin 1981). That is the expected value of perfect information.
 3. The policy from the first half of the samples loses at most twice that. This catches outcomes and
    structure that are still coming to light, of which the bootstrap knows nothing.
 4. The policy that `fit` would give, which uses an action only where the log covers it, loses at
@@ -34,7 +34,7 @@ def settled(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> bool:
         return False
     if _loss_from_half(plan, steps) > 2 * LOSS or expected_loss(plan, steps, LOSS) > LOSS:
         return False
-    return plan.solved.loss(plan.solved.likewise(steps.cautious_model())) <= LOSS
+    return plan.solved.loss_of(steps.cautious_model()) <= LOSS
 
 
 def doubt(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> str:
@@ -51,7 +51,7 @@ def doubt(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> str:
 
 def _loss_from_half(plan: OptimisticPlan | RandomisedPlan, steps: Steps) -> float:
     half = Steps(steps.log.beginning(-(-len(steps.log) // 2)), earlier=steps.abstractions)
-    return plan.solved.loss(plan.solved.likewise(half.model()))
+    return plan.solved.loss_of(half.model())
 
 
 def expected_loss(plan: OptimisticPlan | RandomisedPlan, steps: Steps, enough: float = 1) -> float:
@@ -60,7 +60,7 @@ def expected_loss(plan: OptimisticPlan | RandomisedPlan, steps: Steps, enough: f
     for _ in range(_REPLICATES):
         if loss <= enough:
             replicate = steps.model(emphasis=rng.exponential(size=len(steps.log)))
-            loss += plan.solved.likewise(replicate).loss(plan.solved) / _REPLICATES
+            loss += plan.solved.loss_in(replicate) / _REPLICATES
     return loss
 
 
