@@ -120,4 +120,4 @@ def main(quick: bool = False) -> None:
     seeds = range(FRESH, FRESH + (2 if quick else 20))
     steps(seeds)
     seconds(seeds[: 1 if quick else 5])
-    large(*((8, [2_000], seeds[:1]) if quick else (32, [None], seeds[:1])))
+    large(*((8, [2_000], seeds[:1]) if quick else (32, [None], seeds[:5])))

@@ -226,5 +226,6 @@ def main(quick: bool = False) -> None:
     targets(seeds, methods())
     knowledge(seeds[:10])
     stopping(seeds)
-    large_fleet(6 if quick else 10, seeds[:3])
-    held_out(seeds[:10], methods())
+    large_fleet(6 if quick else 10, seeds)
+    held_out(seeds, methods())
+    stopping(seeds[:5], HELD_OUT)
