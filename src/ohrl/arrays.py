@@ -83,7 +83,7 @@ def _sorted(keys: Keys) -> tuple[Ints, Keys]:
     return order, both
 
 
-def mixed(x: NDArray[Any]) -> Hashes:
+def hash_in_place(x: NDArray[Any]) -> Hashes:
     """Replace each unsigned integer by its hash: the output function of SplitMix64."""
     x += GOLDEN
     x ^= (shifted := x >> 30)

@@ -260,6 +260,18 @@ def test_a_policy_file_keeps_the_trend(tmp_path):
     np.testing.assert_allclose(loaded.trend(steps.inputs), fitted.trend(steps.inputs), rtol=1e-6)
 
 
+def test_a_trend_takes_an_unseen_label_to_lie_between_the_seen_ones():
+    def stocked(rng, action, s, kind):
+        return np.clip(harvest(rng, action, s)[0] + 4 * kind, 0, 39), kind, 0
+
+    log = steps_of(stocked, 600, {"s": 40, "kind": 2}, actions=4).log
+    steps = Steps(log.under(log.problem.replace(state={"s": range(40), "kind": "category"})))
+    rows = np.array([[0, 20, kind] for kind in range(3)], dtype=np.int32)
+    whole, more, _ = steps.model().learned[0].trend(rows)
+    *seen, unseen = whole + more
+    assert min(seen) + 1 < unseen < max(seen) - 1
+
+
 def queue(rng, action, s):
     """Arrivals, less a service that each action speeds a little. It is often empty or full."""
     served = rng.binomial(4, np.array([0.3, 0.45, 0.6])[action])

@@ -16,7 +16,18 @@ from typing import Any
 
 import numpy as np
 
-from ohrl.arrays import GOLDEN, Bools, Floats, Hashes, Ints, find, mixed, spans, sum_by
+from ohrl.arrays import (
+    GOLDEN,
+    Bools,
+    Floats,
+    Hashes,
+    Ints,
+    find,
+    hash_in_place,
+    run_numbers,
+    spans,
+    sum_by,
+)
 from ohrl.logs.counts import Counts
 from ohrl.logs.log import Log
 from ohrl.logs.sampling import episode_spans
@@ -100,7 +111,7 @@ def fitted_rows(fingerprint: Mapping[str, Any], log: Log) -> Bools:
     if log.episode is not None and "episodes" in fingerprint:
         episodes = _episodes(log, moves)
         marked = _Sketch.restore(fingerprint["episodes"]).shared(episodes)[
-            np.cumsum(log.first_steps()) - 1
+            run_numbers(log.first_steps())
         ]
     others = _Sketch.restore(fingerprint["rows"]).shared(rows[~marked])
     # In a log of the very same length, rows that do not match may only have been rounded.
@@ -147,7 +158,7 @@ def row_hashes(log: Log) -> Hashes:
 def _with_rewards(moves: Hashes, log: Log) -> Hashes:
     """Turn the hashes of the log's moves into those of its rows, in place."""
     moves += _of_numbers(log.reward)
-    return mixed(moves)
+    return hash_in_place(moves)
 
 
 def _episodes(log: Log, moves: Hashes) -> Hashes:
@@ -159,7 +170,7 @@ def _episodes(log: Log, moves: Hashes) -> Hashes:
     steps, single = spans(0 * starts, lengths).view(np.uint64), starts[lengths == 1]
     steps += moves
     steps[single] += _of_numbers(log.reward[single])
-    return np.add.reduceat(mixed(steps), starts)
+    return np.add.reduceat(hash_in_place(steps), starts)
 
 
 def _moves(log: Log | Counts) -> Hashes:
@@ -168,10 +179,12 @@ def _moves(log: Log | Counts) -> Hashes:
     for variable, column in zip(log.problem.space, log.states.T, strict=True):
         numbers = variable.type == "number"
         values = _of_numbers(column) if numbers else _of_labels(variable.labels)[column.astype(int)]
-        states += mixed(values + _of_labels(Labels([variable.name])))
+        states += hash_in_place(values + _of_labels(Labels([variable.name])))
     moves = states.take(log.source)
     moves += _of_labels(log.problem.actions).take(log.action)
-    return mixed(np.add(mixed(moves), states.take(log.target), out=moves, where=~log.terminated))
+    return hash_in_place(
+        np.add(hash_in_place(moves), states.take(log.target), out=moves, where=~log.terminated)
+    )
 
 
 def _of_labels(labels: Labels) -> Hashes:
@@ -184,7 +197,7 @@ def _of_numbers(numbers: Floats) -> Hashes:
     bits = np.add(numbers, 0.0, dtype=np.float64).view(np.uint64)
     bits += 1 << 41
     bits >>= 42
-    return mixed(bits)
+    return hash_in_place(bits)
 
 
 def _powers(count: int) -> Hashes:

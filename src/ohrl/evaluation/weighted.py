@@ -18,7 +18,7 @@ from math import hypot
 import numpy as np
 from scipy.special import softmax, stdtrit
 
-from ohrl.arrays import Bools, Floats, Ints, sum_by
+from ohrl.arrays import Bools, Floats, Ints, run_numbers, sum_by
 from ohrl.evaluation.estimator import Score
 from ohrl.evaluation.sample import Sample
 from ohrl.logs.folds import FEWEST_UNITS
@@ -51,7 +51,7 @@ def weighted(sample: Sample, score: Score) -> tuple[Weighted | None, Weighted | 
     log, first = sample.log, sample.log.first_steps()
     if log.episode is None or log.weight is not None:
         return None, None
-    episode, starts = np.cumsum(first) - 1, np.flatnonzero(first)
+    episode, starts = run_numbers(first), np.flatnonzero(first)
 
     def so_far(steps: Floats) -> Floats:
         sums = np.cumsum(steps)

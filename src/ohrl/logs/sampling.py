@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ohrl.arrays import Hashes, Ints, group, mixed, spans
+from ohrl.arrays import Hashes, Ints, group, hash_in_place, run_numbers, spans
 from ohrl.logs.log import Log
 from ohrl.problem.problem import Problem
 
@@ -37,7 +37,7 @@ def in_stretches(log: Log, sample_rows: int) -> Log:
     step = spans(0 * starts, lengths)
     first = (step == 0) | (np.repeat(long, lengths) & (step % (sample_rows // 100 + 1) == 0))
     cut = np.append(first[1:], True) & ~log.terminated
-    return replace(log, episode=np.cumsum(first) - 1, truncated=log.truncated | cut)
+    return replace(log, episode=run_numbers(first), truncated=log.truncated | cut)
 
 
 def drawn_folds(log: Log) -> Ints:
@@ -51,7 +51,7 @@ def drawn_folds(log: Log) -> Ints:
 def _draws(log: Log, starts: Ints, by_group: bool) -> Hashes:
     keys = log.group if by_group else log.row
     assert keys is not None
-    return mixed((keys if len(starts) == len(keys) else keys[starts]).astype(np.uint64))
+    return hash_in_place((keys if len(starts) == len(keys) else keys[starts]).astype(np.uint64))
 
 
 @dataclass

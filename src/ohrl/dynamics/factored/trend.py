@@ -41,7 +41,7 @@ class Trend:
     encoding: Encoding
     process: Process
     limits: Floats
-    """The lowest and the highest that any sample had."""
+    """The lowest and the highest mean that it gives any sample."""
     tree: Tree
     shifted: Bools
     """For each node of that tree, whether its steps are noisy."""
@@ -84,7 +84,10 @@ class TrendFit:
 def find_trend(
     cells: Cells, count: Floats, tested: Ints, ordered: Bools, grow: Callable[[Intended], Tree]
 ) -> tuple[TrendFit, Tree, Intended, float] | None:
-    """The trend over the tested columns, if any; the tree and the values without it; its gain."""
+    """The trend over the tested columns, if any, and the tree and the values without it.
+
+    The last result is its gain in log marginal likelihood over the tree of `cells`.
+    """
     noisy = np.bincount(cells.leaf_of, minlength=len(cells.tree.child)) >= _SEVERAL
     if not cells.target.ordered or not (rows := noisy[cells.leaf]).any():
         return None
@@ -96,7 +99,7 @@ def find_trend(
         return None
     encoding = _encoding(inputs[rows], np.union1d(parents, tested[tested == 0]), ordered)
     for _ in range(_REGRESSIONS):
-        process, limits, freedom = _regressed(inputs, count, offsets.response, encoding, process)
+        process, limits, parameters = _regressed(inputs, count, offsets.response, encoding, process)
         fit = TrendFit(
             Trend(parents, encoding, process, limits, tree, shifted),
             inputs,
@@ -106,7 +109,7 @@ def find_trend(
         offsets = _Offsets(merged, count, rows, fit.trend)
     tree = grow(offsets.intended)
     offsets = _Offsets(Cells(cells.target, tree, inputs), count, rows, fit.trend)
-    gain = offsets.merit - freedom - _Offsets(cells, count, np.zeros_like(rows)).merit
+    gain = offsets.merit - parameters - _Offsets(cells, count, np.zeros_like(rows)).merit
     return fit, tree, offsets.intended, gain
 
 
@@ -116,8 +119,8 @@ def _regressed(
     """The process, the range of its means in these rows, and its effective number of parameters."""
     means = _means(inputs, encoding.column, count, response)
     x = encoding(means.inputs.astype(np.float64))
-    process, freedom = regress_means(x, means.mean, means.count, means.spread.sum(), earlier)
-    return process, np.quantile(process(x).mean.astype(np.float64), [0, 1]), freedom
+    process, parameters = regress_means(x, means.mean, means.count, means.spread.sum(), earlier)
+    return process, np.quantile(process(x).mean.astype(np.float64), [0, 1]), parameters
 
 
 def _distinct(inputs: Inputs, columns: Ints) -> tuple[Ints, Ints]:
@@ -132,9 +135,10 @@ def _means(inputs: Inputs, columns: Ints, count: Floats, response: Floats) -> Me
 
 
 def _encoding(inputs: Inputs, columns: Ints, ordered: Bools) -> Encoding:
-    """Of these columns. The actions have indicators too, since their order may mean nothing."""
+    """The process's inputs. Actions have indicators too, since their order may mean nothing."""
     table = inputs[:, columns].astype(np.float64)
-    sizes = np.where(ordered[columns] & (columns > 0), 0, inputs[:, columns].max(axis=0) + 1)
+    sizes = inputs[:, columns].max(axis=0) + 1 + 2 * ~ordered[columns]  # room for unseen labels
+    sizes[ordered[columns] & (columns > 0)] = 0
     found = Encoding.of(table, sizes, ordered[columns])
     return replace(found, column=columns[found.column])
 

@@ -164,7 +164,7 @@ def regress_means(
     """The process for means of `count` numbers each, and its effective number of parameters.
 
     `squares` is the sum of the numbers' squared deviations from their means, which bounds the noise
-    from below. It keeps the scales of an `earlier` process.
+    from below. The scales of an `earlier` process are kept.
     """
     spread, trust = np.sqrt((squares + count @ y**2) / count.sum()), np.sqrt(count)
     least = max(np.sqrt(squares / (np.maximum(count - 1, 0).sum() + 1)) / spread, LEAST_NOISE)
@@ -172,8 +172,8 @@ def regress_means(
     scales = earlier.scales if earlier else _search(x, y, trust, prior, None, _gaussian, least)
     found, _, variance, _ = _regressed(x, y, trust, scales, _SEARCH_WAVES, least)
     noise = found.noise * trust.min()
-    freedom = float(np.sum(1 - noise**2 / count / variance))
-    return Process(scales, found.waves, found.weights * spread, noise * spread), freedom
+    parameters = float(np.sum(1 - noise**2 / count / variance))
+    return Process(scales, found.waves, found.weights * spread, noise * spread), parameters
 
 
 def classify(x: Singles, happened: NDArray[np.bool_], start: Floats | None = None) -> Fit:
