@@ -262,7 +262,7 @@ def test_a_policy_file_keeps_the_trend(tmp_path):
 
 def test_a_trend_takes_an_unseen_label_to_lie_between_the_seen_ones():
     def stocked(rng, action, s, kind):
-        return np.clip(harvest(rng, action, s)[0] + 4 * kind, 0, 39), kind, 0
+        return np.round(s / 2 + action + 4 * kind + rng.uniform(0, 6, len(s))).astype(int), kind, 0
 
     log = steps_of(stocked, 600, {"s": 40, "kind": 2}, actions=4).log
     steps = Steps(log.under(log.problem.replace(state={"s": range(40), "kind": "category"})))
